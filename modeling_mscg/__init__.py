@@ -1,0 +1,1 @@
+"""MSCG: retrieval-augmented training for unseen combinations of known concepts."""

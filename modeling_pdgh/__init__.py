@@ -1,0 +1,1 @@
+"""PDGH: geometric debiasing for skewed answer priors."""

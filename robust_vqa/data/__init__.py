@@ -1,0 +1,1 @@
+"""Questions and images in one schema, whatever files they came from."""
