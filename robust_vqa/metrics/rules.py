@@ -1,0 +1,101 @@
+"""What one answer earns under each metric, and the training targets and spellings that follow from that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from robust_vqa.errors import InputError
+from robust_vqa.metrics.spelling import bare_phrase, fold, normalize_vqa, tidy, trim_vqa, vqa_phrase
+
+
+@cache
+def _consensus(matches: int, references: int) -> float:
+    """Average min(1, matches / 3) over the ways of leaving one reference out."""
+    if references == 1:
+        return float(matches)  # leaving the only one out would give every answer 0
+    return (matches * min(3, matches - 1) + (references - matches) * min(3, matches)) / (3 * references)
+
+
+def _any_match(matches: int, references: int) -> float:
+    return float(matches > 0)
+
+
+def _exact_score(prediction: str, references: Sequence[str]) -> float:
+    return float(fold(prediction) in map(fold, references))
+
+
+def _gqa_score(prediction: str, references: Sequence[str]) -> float:
+    return float(prediction in references)
+
+
+def _normalized_vqa_score(prediction: str, references: Sequence[str]) -> float:
+    return _consensus(list(map(normalize_vqa, references)).count(normalize_vqa(prediction)), len(references))
+
+
+def _official_vqa_score(prediction: str, references: Sequence[str]) -> float:
+    if len(references) == 1:
+        return _exact_score(prediction, references)
+    first = trim_vqa(references[0])
+    if any(map(first.__ne__, map(trim_vqa, references))):
+        return _normalized_vqa_score(prediction, references)
+    return _consensus(len(references), len(references)) if trim_vqa(prediction) == first else 0.0
+
+
+@lru_cache(maxsize=2**19)
+def _vqa_key(answer: str) -> str:
+    return normalize_vqa(answer) or fold(answer)  # the letter "A" and the mark "?" both normalise to nothing
+
+
+@dataclass(frozen=True)
+class Rule:
+    score: Callable[[str, Sequence[str]], float]  # prediction, references -> 0..1
+    credit: Callable[[int, int], float]  # matching references, all references -> 0..1
+    key: Callable[[str], str]
+    clean: Callable[[str], str]
+
+
+_GQA = Rule(_gqa_score, _any_match, fold, bare_phrase)
+_VQA = Rule(_official_vqa_score, _consensus, _vqa_key, vqa_phrase)
+_RULES = {
+    "exact_match": Rule(_exact_score, _any_match, fold, tidy),
+    "vqa": _VQA,
+    "vqa-normalized": Rule(_normalized_vqa_score, _consensus, _vqa_key, trim_vqa),
+    "vqa-ce": _VQA,
+    "gqa": _GQA,
+    "gqa-ood": _GQA,
+    "gqa-mscg": _GQA,
+}
+METRICS = tuple(_RULES)
+
+
+def rule_for(metric: str) -> Rule:
+    if metric not in _RULES:
+        raise InputError(f"There is no metric named {metric!r}. Choose one of {', '.join(METRICS)}.")
+    return _RULES[metric]
+
+
+def question_score(prediction: str, references: Sequence[str], metric: str) -> float:
+    """Return what a prediction earns on one question, from 0 to 1."""
+    if not references:
+        raise InputError("A question with no reference answer cannot be scored.")
+    return rule_for(metric).score(prediction, [references] if isinstance(references, str) else references)
+
+
+def clean_answer(answer: str, metric: str) -> str:
+    """Return the spelling in which a model's answer loses least to the metric's rules."""
+    return rule_for(metric).clean(answer)
+
+
+def answer_key(answer: str, metric: str) -> str:
+    """Return the form that the spellings of one training class share.
+
+    A key only identifies the class. Answer with the class's commonest spelling: "t-shirt", not its key "t shirt".
+    """
+    return rule_for(metric).key(answer)
+
+
+def soft_targets(answers: Sequence[str], metric: str) -> dict[str, float]:
+    """Map the key of each reference answer to what that answer would earn, from 0 to 1."""
+    rule = rule_for(metric)
+    keys = list(map(rule.key, answers))
+    return {key: rule.credit(keys.count(key), len(keys)) for key in dict.fromkeys(keys)}
