@@ -1,10 +1,10 @@
 """The one schema that every reader yields, so that nothing downstream knows which benchmark it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from datasets import Dataset, Features, List, Value
 
-# A split may hold more columns: `caption`, and whatever its metric needs.
 QUESTION_FEATURES = Features(
     {
         "question_id": Value("string"),
@@ -12,6 +12,22 @@ QUESTION_FEATURES = Features(
         "question": Value("string"),
         "answers": List(Value("string")),  # empty in an unlabelled test set
         "question_type": Value("string"),
+    }
+)
+
+# A split holds each of these only where its source has it.
+OPTIONAL_FEATURES = Features(
+    {
+        "caption": Value("string"),  # "" for a row without one
+        "answer_type": Value("string"),  # open or closed; or yes/no, number or other
+        "structural_type": Value("string"),
+        "semantic_type": Value("string"),
+        "detailed_type": Value("string"),
+        "global_group": Value("string"),  # null means no group, while "" is a group
+        "local_group": Value("string"),
+        "is_balanced": Value("bool"),
+        "entailed": List(Value("string")),  # question ids
+        "subset": Value("string"),  # head or tail; counterexample, hard or easy; or LL, VV, ..., LL+VV+LV
     }
 )
 
@@ -37,10 +53,12 @@ IMAGE_FEATURES = Features(
 class VQAData:
     """Tables of questions by split, and one table of the images that they ask about.
 
-    Splits are named `train`, `validation`, `test`, and `test_<name>` for further test sets.
+    Splits are named `train`, `validation`, `test`, and `test_<name>` for further test sets. `metric_files` gives, by
+    split, the files that only the metric reads: GQA's `choices` and `all_questions`.
     """
 
     name: str
     splits: dict[str, Dataset]
     images: Dataset
     metric: str = "exact_match"
+    metric_files: dict[str, dict[str, Path]] = field(default_factory=dict)

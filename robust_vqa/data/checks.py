@@ -1,0 +1,78 @@
+"""Find what is wrong with a split while it can still be traced to a file and a row."""
+
+import logging
+import os
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from robust_vqa.data.readers.source import Questions
+from robust_vqa.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def _first(mask: pa.ChunkedArray) -> int:
+    return pc.index(mask, True).as_py()
+
+
+def check_questions(questions: Questions, split: str) -> None:
+    """Stop at an empty split, an empty question or a repeated id, and report rows without an answer."""
+    table = questions.table
+    if not len(table):
+        raise InputError(f"{questions.origin} has no questions for the {split} split. Give a file that has some.")
+    if (index := _first(pc.equal(table["question"].fill_null(""), ""))) >= 0:
+        raise InputError(f"{questions.place(index)}: the question is empty. Fill it in, or delete the row.")
+
+    if pc.count_distinct(table["question_id"]).as_py() < len(table):
+        seen: dict[str, int] = {}
+        for index, question_id in enumerate(table["question_id"].to_pylist()):
+            if (earlier := seen.setdefault(question_id, index)) != index:
+                other = "" if questions.rows is None else f" (first on {questions.unit} {questions.rows[earlier]})"
+                raise InputError(
+                    f"{questions.place(index)}: the id {question_id!r} is used twice{other}. "
+                    "Give each question its own id, or name a column that does with --id_column."
+                )
+
+    unanswered = pc.equal(pc.list_value_length(table["answers"]), 0)
+    count = pc.sum(unanswered).as_py()
+    if count == len(table) and not split.startswith("test"):
+        raise InputError(f"{questions.origin} has no answers, so it cannot be the {split} split. Use it as a test set.")
+    if 0 < count < len(table):
+        place = questions.place(_first(unanswered))
+        logger.warning("%s has no answer. Such rows (%d of %d) are kept, unlabelled.", place, count, len(table))
+
+
+def check_pictures(questions: Questions, paths: dict[str, str]) -> None:
+    """Stop if any of the split's pictures (image id -> path) is not a file."""
+    missing = [image_id for image_id, path in paths.items() if not os.path.isfile(path)]  # noqa: PTH113 (faster)
+    if missing:
+        place = questions.place(_first(pc.equal(questions.table["image_id"], missing[0])))
+        raise InputError(
+            f"{place}: the picture {paths[missing[0]]} does not exist ({len(missing)} of the {len(paths)} pictures "
+            "are missing). Point --image_dir at the folder that holds them, or correct the name."
+        )
+
+
+def report_overlap(tables: dict[str, pa.Table]) -> None:
+    """Warn of evaluation rows whose picture and question are also a training row's."""
+
+    def keys(table: pa.Table) -> pa.ChunkedArray:
+        return pc.binary_join_element_wise(table["image_id"], pc.utf8_lower(table["question"]), "\n")
+
+    train = tables["train"]
+    pictures = pc.unique(train["image_id"])
+    for name, table in tables.items():
+        if name == "train":
+            continue
+        # Most splits share no picture with train, and then no question needs comparing.
+        shared = table.select(["question_id", "image_id", "question"]).filter(pc.is_in(table["image_id"], pictures))
+        if not len(shared):
+            continue
+        repeated = shared["question_id"].filter(pc.is_in(keys(shared), keys(train))).to_pylist()
+        logger.info("%d of the %d %s questions are about a picture that is in train.", len(shared), len(table), name)
+        if repeated:
+            logger.warning(
+                "%d of the %d %s questions are also in train, with the same picture, which inflates the score: %s%s",
+                *(len(repeated), len(table), name, ", ".join(repeated[:5]), ", ..." * (len(repeated) > 5)),
+            )

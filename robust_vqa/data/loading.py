@@ -1,0 +1,218 @@
+"""From flags to `VQAData`: choose the splits, check them, and build the table of their images."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from datasets import Dataset
+
+from robust_vqa.data.arguments import DataArguments
+from robust_vqa.data.checks import check_pictures, check_questions, report_overlap
+from robust_vqa.data.question_types import derive_question_type
+from robust_vqa.data.readers import open_source
+from robust_vqa.data.readers.arrow import as_dataset, with_column
+from robust_vqa.data.readers.hub import open_datasets
+from robust_vqa.data.readers.objects import GRAPH_SCHEMA, match_objects
+from robust_vqa.data.readers.records import plain_name
+from robust_vqa.data.readers.source import Questions, Source, as_path, split_name
+from robust_vqa.data.schema import IMAGE_FEATURES, OPTIONAL_FEATURES, VQAData
+from robust_vqa.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+VALIDATION_SHARE = 0.1
+VALIDATION_MOST_IMAGES = 2000
+VALIDATION_SEED = 0
+
+
+def load_data(
+    args: DataArguments, with_images: bool = True, carve_validation: bool = True, with_objects: bool = True
+) -> VQAData:
+    """Load every split that is there, for training.
+
+    Args:
+        with_images: Check that every picture exists. Without it the images table still has their paths.
+        carve_validation: Need a training split, and hold out some of its images if there is no validation split.
+        with_objects: Read labelled boxes, where the data has them.
+    """
+    return _load_all(open_source(args), args, with_images, carve_validation, with_objects)
+
+
+def load_split(
+    args: DataArguments, split: str | None = None, with_images: bool = True, with_objects: bool = True
+) -> VQAData:
+    """Load exactly one split, by our name or the benchmark's. By default it is the test split, or the only one.
+
+    `train` is the whole training file. `validation`, where there is no file for it, is what `load_data` holds out.
+    Scoring needs neither `with_images` nor `with_objects`.
+    """
+    source = open_source(args)
+    name = _choose_split(source, split)
+    if name == "validation" and not _has(source, name) and _has(source, "train"):
+        questions = _carve(_read(source, "train"))[name]
+    else:
+        questions = _read(source, name)
+    return _assemble(source, {name: questions}, args, with_images, with_objects)
+
+
+def from_datasets(
+    splits: Mapping[str, Dataset],
+    image_dir: str | os.PathLike | None = None,
+    *,
+    objects_file: str | os.PathLike | None = None,
+    metric: str | None = None,
+    carve_validation: bool = True,
+    **columns: str,
+) -> VQAData:
+    """Build `VQAData` from `datasets.Dataset`s whose image column holds paths, PIL images or bytes.
+
+    Column names are given as in `DataArguments`: `from_datasets({"train": rows}, question_column="prompt")`.
+    """
+    if isinstance(splits, Dataset) or not splits:
+        raise InputError('Give the datasets by split, as in from_datasets({"train": dataset}).')
+    options: dict = {"image_dir": image_dir, "objects_file": objects_file, "metric": metric, **columns}
+    args = DataArguments(dataset_name="dataset", **options)
+    source = open_datasets("dataset", splits, args)
+    return _load_all(source, args, True, carve_validation and "train" in source.splits, True)
+
+
+def _has(source: Source, name: str) -> bool:
+    # A benchmark's splits are all optional, whereas a file that the user named has to be there.
+    return name in source.splits and (source.splits[name].present or source.download is None)
+
+
+def _usual_splits(source: Source) -> list[str]:
+    return [name for name, split in source.splits.items() if _has(source, name) and not split.on_request]
+
+
+def _load_all(source: Source, args: DataArguments, with_images: bool, carve: bool, with_objects: bool) -> VQAData:
+    names = _usual_splits(source)
+    if "train" not in names and (carve or not names):
+        if "train" not in source.splits:
+            raise InputError(f"{source.name} has no training split, only: {', '.join(names)}. Give --train_file.")
+        names.insert(0, "train")  # reading it says which file is missing
+    splits = {name: _read(source, name) for name in names}
+    if carve and "validation" not in splits:
+        splits = _carve(splits.pop("train")) | splits
+    if "train" in splits:
+        report_overlap({name: questions.table for name, questions in splits.items()})
+    return _assemble(source, splits, args, with_images, with_objects)
+
+
+def _choose_split(source: Source, word: str | None) -> str:
+    present = _usual_splits(source)
+    if word is None:
+        if len(present) == 1:
+            return present[0]
+        if "test" in present or (not present and "test" in source.splits):
+            return "test"
+        raise InputError(f"{source.name} has no test split. Choose one with --split: {', '.join(present)}.")
+
+    known = {plain_name(other): name for name, split in source.splits.items() for other in split.words}
+    known |= {plain_name(name): name for name in source.splits}
+    name = known.get(plain_name(word)) or known.get(plain_name(f"test_{word}")) or split_name(word)
+    if name in source.splits or (name == "validation" and "train" in present):
+        return str(name)
+    choices = [" or ".join(dict.fromkeys([name, *split.words])) for name, split in source.splits.items()]
+    raise InputError(f"{source.name} has no split named {word!r}. Choose with --split from: {', '.join(choices)}.")
+
+
+def _read(source: Source, name: str) -> Questions:
+    questions = source.read(name)
+    check_questions(questions, name)
+    logger.info("Read %d %s questions from %s.", len(questions.table), name, questions.origin)
+    return questions
+
+
+def _carve(train: Questions) -> dict[str, Questions]:
+    """Hold out whole images, chosen by hash so that neither the rows' order nor a library's version matters."""
+    images = sorted(pc.unique(train.table["image_id"]).to_pylist())
+    if len(images) < 2:
+        raise InputError(f"{train.origin} has one picture, so none can be held out. Give --validation_file.")
+    # Ranks are hashed instead of names, since names that are absolute paths change when the data moves.
+    ranks = sorted(range(len(images)), key=lambda rank: xxhash.xxh3_64_intdigest(b"%d" % rank, VALIDATION_SEED))
+    count = min(max(round(VALIDATION_SHARE * len(images)), 1), VALIDATION_MOST_IMAGES)
+    held_out = pc.is_in(train.table["image_id"], pa.array([images[rank] for rank in ranks[:count]]))
+    logger.info("Holding out %d of the %d training pictures for validation.", count, len(images))
+
+    def part(mask: pa.ChunkedArray) -> Questions:
+        rows = None if train.rows is None else pc.filter(pa.array(train.rows), mask).to_numpy()
+        return replace(train, table=train.table.filter(mask), rows=rows)
+
+    return {"train": part(pc.invert(held_out)), "validation": part(held_out)}
+
+
+def _assemble(
+    source: Source, splits: dict[str, Questions], args: DataArguments, with_images: bool, with_objects: bool
+) -> VQAData:
+    objects_file = as_path(args.objects_file) if args.objects_file else source.objects_file
+    paths: dict[str, str] = {}
+    names: dict[str, str] = {}
+    graphs = [GRAPH_SCHEMA.empty_table()]
+    for questions in splits.values():
+        found = {key: questions.locate(key) for key in pc.unique(questions.table["image_id"]).to_pylist()}
+        if with_images:
+            check_pictures(questions, found)
+        if with_objects and questions.objects and not objects_file:
+            graphs.append(questions.objects(list(found)).select(GRAPH_SCHEMA.names).cast(GRAPH_SCHEMA))
+        paths |= found
+        names |= {key: questions.picture_names.get(key, key) for key in found}
+    if with_objects and objects_file:
+        graphs.append(match_objects(objects_file, names))
+
+    tables = {name: _finish(questions.table) for name, questions in splits.items()}
+    return VQAData(
+        name=source.name,
+        splits={name: as_dataset(table) for name, table in tables.items()},
+        images=as_dataset(_images_table(paths, pa.concat_tables(graphs))),
+        metric=args.metric or source.metric or _choose_metric(tables),
+        metric_files={
+            name: split.metric_files for name, split in source.splits.items() if name in splits and split.metric_files
+        },
+    )
+
+
+def _finish(table: pa.Table) -> pa.Table:
+    """Drop the optional columns that the source lacks, and fill the gaps in the others."""
+    unused = [name for name in table.column_names if name in OPTIONAL_FEATURES and table[name].null_count == len(table)]
+    table = table.drop_columns(unused)
+    if "caption" in table.column_names:
+        table = with_column(table, "caption", table["caption"].fill_null(""))
+    if table["question_type"].null_count:
+        chunks = [
+            pa.array([derive_question_type(question) for question in chunk.to_pylist()], pa.string())
+            for chunk in table["question"].chunks
+        ]
+        table = with_column(table, "question_type", pc.coalesce(table["question_type"], pa.chunked_array(chunks)))
+    return table
+
+
+def _images_table(paths: dict[str, str], graphs: pa.Table) -> pa.Table:
+    image_ids = pa.array(list(paths), pa.string())
+    graphs = graphs.take(pc.index_in(image_ids, graphs["image_id"]))  # all null for an image without objects
+    columns = {
+        "image_id": image_ids,
+        "path": pa.array(list(paths.values()), pa.string()),
+        "width": graphs["width"].fill_null(0),
+        "height": graphs["height"].fill_null(0),
+        "objects": graphs["objects"].fill_null([]),
+    }
+    return pa.table(columns, schema=IMAGE_FEATURES.arrow_schema)
+
+
+def _choose_metric(tables: dict[str, pa.Table]) -> str:
+    """Use VQA accuracy where the answers are votes, and exact match where they are one answer or its alternatives.
+
+    VQA accuracy gives full marks only for an answer that four people gave, so it would mark alternatives down.
+    """
+    for name in sorted(tables, key=lambda name: (not name.startswith("test"), name == "train")):
+        answers = tables[name]["answers"]
+        sample = answers.filter(pc.greater(pc.list_value_length(answers), 0))[:1000].to_pylist()
+        if sample:
+            votes = sum(len(row) >= 4 and len(set(row)) < len(row) for row in sample)
+            return "vqa" if 2 * votes > len(sample) else "exact_match"
+    return "exact_match"

@@ -1,0 +1,74 @@
+"""Turn the values in a user's table into text, lists of answers and flags."""
+
+import ast
+import json
+import math
+import re
+from typing import Any
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)*\]")
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
+
+
+def as_text(value: Any) -> str:
+    """Spell a single value as a person would: 2.0 is "2", true is "yes", and a missing value is ""."""
+    if isinstance(value, str):
+        return value.strip()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list | tuple | dict | bytes):
+        raise ValueError(f"{repr(value)[:60]} is not a single piece of text")
+    return str(value)
+
+
+def as_flag(value: Any) -> bool | None:
+    if (text := as_text(value).lower()) not in _FLAGS:
+        raise ValueError(f"{value!r} is neither true nor false")
+    return _FLAGS[text]
+
+
+def as_list(value: Any, plural: bool = False) -> list[str]:
+    """Read one value or many: a list, VQA's list of `{"answer": ...}`, or LXMERT's `{answer: score}`.
+
+    A CSV cell can only hold a list as text. Quoted items in brackets are always a list; unquoted ones are a list only
+    in a `plural` column, since "[12, 40, 96, 80]" can be one answer.
+    """
+    if isinstance(value, str):
+        value = value.strip()
+        if not (value.startswith("[") and value.endswith("]")):
+            return [value] if value else []
+        value = _parse_list(value, plural)
+    if isinstance(value, dict):
+        value = _from_mapping(value)
+    items = value if isinstance(value, list | tuple) else [value]
+    texts = (as_text(item.get("answer", item) if isinstance(item, dict) else item) for item in items)
+    return [text for text in texts if text]
+
+
+def _parse_list(text: str, plural: bool) -> Any:
+    try:
+        parsed = json.loads(text)
+        return parsed if plural or all(isinstance(item, str | dict) for item in parsed) else text
+    except ValueError:
+        pass
+    try:
+        if _WRITTEN_LIST.fullmatch(text):  # item by item, as NumPy leaves out the commas and Python would join them
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+        if plural or text.startswith("[{"):
+            return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise ValueError(f'{text[:60]} is not a list such as ["red", "dark red"]') from None
+    return text
+
+
+def _from_mapping(value: dict) -> Any:
+    if "answer" in value and not isinstance(value["answer"], float):  # `datasets` stores a list of dicts this way
+        return value["answer"]
+    if not all(isinstance(score, int | float) for score in value.values()):
+        raise ValueError(f"{repr(value)[:60]} is neither an answer, a list of answers nor scores by answer")
+    return [answer for answer, score in value.items() if score == max(value.values())]

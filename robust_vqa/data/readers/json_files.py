@@ -1,0 +1,103 @@
+"""Stream JSON and JSON Lines, with errors that name the line."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import ijson
+
+from robust_vqa.errors import InputError
+
+_WHOLE_FILE_BYTES = 2**23  # up to here `json` is used: it is faster than streaming, and its errors give the line
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report the ways in which any text file can be unreadable."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8; Excel calls that 'CSV UTF-8'."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
+
+
+@contextmanager
+def expecting(path: Path, layout: str) -> Iterator[None]:
+    """Report a published file whose records are not what its reader takes them for."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        fault = f"a record has no {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{path} is not in the layout of {layout}: {fault}. Use the file as published.") from error
+
+
+def _open(path: Path) -> IO[str]:
+    return path.open(encoding="utf-8-sig")
+
+
+def _parse(text: str, path: Path, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise InputError(
+            f"{path}, line {line}, column {error.colno} is not valid JSON: {error.msg}. Correct it there."
+        ) from None
+
+
+def load_json(path: Path) -> Any:
+    with reading(path), _open(path) as file:
+        return _parse(file.read(), path)
+
+
+def opening(path: Path) -> str:
+    """Return the start of a file, which tells a list from an object."""
+    with reading(path), _open(path) as file:
+        return file.read(2**16).lstrip()
+
+
+def _stream(path: Path, parse: Any, prefix: str) -> Iterator[Any]:
+    with reading(path), path.open("rb") as file:
+        file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
+        try:
+            yield from parse(file, prefix, use_float=True)
+        except ijson.JSONError as error:
+            raise InputError(
+                f"{path} is not valid JSON shortly before byte {file.tell():,}: {str(error).splitlines()[0]} "
+                "If it was downloaded, it may be incomplete: get it again."
+            ) from None
+
+
+def stream_list(path: Path, key: str | None = None) -> Iterator[Any]:
+    """Yield the items of a file that is a list, or an object with a list under `key`."""
+    bare = opening(path).startswith("[")
+    if not bare and key is None:
+        raise InputError(f"{path} should hold a JSON list.")
+    if path.stat().st_size > _WHOLE_FILE_BYTES:
+        return _stream(path, ijson.items, "item" if bare else f"{key}.item")
+    return iter(load_json(path) if bare else load_json(path)[key])
+
+
+def stream_object(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the keys and values of a file that is one object."""
+    if not opening(path).startswith("{"):
+        raise InputError(f"{path} should hold one JSON object, with a key for each entry.")
+    if path.stat().st_size > _WHOLE_FILE_BYTES:
+        return _stream(path, ijson.kvitems, "")
+    return iter(load_json(path).items())
+
+
+def stream_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield the values of a JSON Lines file, with their line numbers."""
+    with reading(path), _open(path) as file:
+        for number, line in enumerate(file, 1):
+            if not line.isspace():
+                yield number, _parse(line.rstrip("\n"), path, number)

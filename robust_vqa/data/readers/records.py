@@ -1,0 +1,180 @@
+"""Map a user's records, from any kind of file, onto the schema."""
+
+import logging
+import os
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from robust_vqa.data.readers.arrow import to_table
+from robust_vqa.data.readers.cells import as_flag, as_list, as_text
+from robust_vqa.data.readers.embedded import PictureStore
+from robust_vqa.data.readers.source import Questions
+from robust_vqa.data.schema import OPTIONAL_FEATURES
+from robust_vqa.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# The names that each role is recognised by, in order of preference.
+COLUMN_NAMES = {
+    "image": ("image", "file_name", "image_path", "image_file", "image_name", "img_name", "image_id", "img_id"),
+    "question": ("question", "sent"),
+    "answer": ("answers", "answer", "label"),
+    "id": ("question_id", "qid", "id"),
+    "question_type": ("question_type",),
+    **{name: (name,) for name in OPTIONAL_FEATURES},
+}
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+
+
+def plain_name(name: str) -> str:
+    """Reduce a name to its letters and digits, so that "Question ID", "questionId" and "question_id" are one."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def find_column(role: str, names: Iterable[str], given: Mapping[str, str]) -> str | None:
+    """Return the one of `names` that plays a role. A column that was given for another role is not considered."""
+    taken = {plain_name(name) for other, name in given.items() if other != role and role not in given}
+    names = [name for name in names if plain_name(name) not in taken]
+    for wanted in (given[role],) if role in given else COLUMN_NAMES[role]:
+        matches = [wanted] if wanted in names else [name for name in names if plain_name(name) == plain_name(wanted)]
+        if matches:
+            return matches[0]
+    return None
+
+
+def _as_group(value: Any) -> str | None:
+    return None if value is None else as_text(value)
+
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "answer_type": lambda value: as_text(value).lower() or None,
+    "question_type": lambda value: as_text(value) or None,
+    "subset": lambda value: as_text(value) or None,
+    "global_group": _as_group,
+    "local_group": _as_group,
+    "is_balanced": as_flag,
+    "entailed": partial(as_list, plural=True),
+}
+
+
+@dataclass
+class RecordReader:
+    """Reads the records of one split."""
+
+    split: str
+    origin: str
+    folder: Path  # what picture names are relative to
+    columns: Mapping[str, str] = field(default_factory=dict)  # role -> the name that the user gave
+    beside_train: bool = False  # a training split vouches for the names given, so this one may lack answers
+    id_prefix: str = ""  # keeps apart pictures that have one name in the folders of two splits
+
+    def __post_init__(self) -> None:
+        self._paths: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._store = PictureStore()
+        self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def read(self, records: Iterable[tuple[int, Any]], unit: str) -> Questions:
+        """Read records that come with their positions in the file, counted in `unit`s."""
+        positions = array("q")
+        table = to_table(self._rows(records, unit, positions))
+        if positions:
+            self._check_columns()
+        return Questions(table, self.origin, self._paths.__getitem__, None, self._names, positions, unit)
+
+    def _rows(self, records: Iterable[tuple[int, Any]], unit: str, positions: array) -> Iterator[dict]:
+        numbered = None
+        for position, record in records:
+            positions.append(position)
+            try:
+                row = self._row(record)
+                numbered = "question_id" not in row if numbered is None else numbered
+                if numbered != ("question_id" not in row) or row.get("question_id") == "":
+                    raise InputError("some rows have an id and some do not. Give every row one, or none.")
+            except InputError as error:
+                raise InputError(f"{self.origin}, {unit} {position}: {error}") from None
+            row.setdefault("question_id", f"{self.split}-{len(positions)}")
+            yield row
+
+    def _row(self, record: Any) -> dict:
+        if not isinstance(record, dict):
+            raise InputError('expected a record such as {"image": ..., "question": ..., "answer": ...}.')
+        row: dict[str, Any] = {"answers": []}
+        for role, name in self._layout(tuple(record)).items():
+            value = record[name]
+            try:
+                if role == "image":
+                    row["image_id"] = self._picture(value, record)
+                elif role == "answer":
+                    row["answers"] = as_list(value, plural=name.rstrip().endswith(("s", "S")))
+                else:
+                    row["question_id" if role == "id" else role] = _CONVERTERS.get(role, as_text)(value)
+            except ValueError as error:
+                raise InputError(f"in column {name!r}, {str(error).rstrip('.')}. Correct it there.") from None
+        return row
+
+    def _layout(self, names: tuple[str, ...]) -> dict[str, str]:
+        # JSON records need not all have the same keys.
+        if names not in self._layouts:
+            layout = {role: name for role in COLUMN_NAMES if (name := find_column(role, names, self.columns))}
+            for role in ("question", "image"):
+                if role not in layout:
+                    raise InputError(self._no_column(role, names))
+            self._layouts[names] = layout
+        return self._layouts[names]
+
+    def _no_column(self, role: str, names: Iterable[str]) -> str:
+        return (
+            f"there is no {self.columns.get(role, role)!r} column. The columns are: {', '.join(map(repr, names))}. "
+            f"Name the right one with --{role}_column."
+        )
+
+    def _check_columns(self) -> None:
+        names = dict.fromkeys(name for names in self._layouts for name in names)
+        found = {role for layout in self._layouts.values() for role in layout}
+        for role in sorted({"answer", *self.columns} - found):
+            message = f"{self.origin}: {self._no_column(role, names)}"
+            may_lack = role not in self.columns or (self.beside_train and role in ("answer", "caption"))
+            if not may_lack or (role == "answer" and not self.split.startswith("test")):
+                raise InputError(message)
+            logger.warning("%s It is read without %ss.", message, role)
+
+    def _picture(self, value: Any, record: dict) -> str:
+        """Note where a picture is, and return its image id."""
+        name = None
+        if isinstance(value, dict) and value.keys() & {"bytes", "path"}:  # how `datasets` stores a picture
+            name, value = value.get("path"), value.get("bytes") or value.get("path")
+        if isinstance(value, bytes | Image.Image):
+            path = self._store.add(value)
+            if path.name not in self._paths:
+                self._paths[path.name] = str(path)
+                key = next((record[key] for key in record if plain_name(key) in ("imageid", "imgid")), name)
+                self._names[path.name] = as_text(key) or path.name
+            return path.name
+
+        name = as_text(value)
+        image_id = name if os.path.isabs(name) else self.id_prefix + name  # noqa: PTH117 (a Path per row is slow)
+        if image_id not in self._paths:
+            if not name:
+                raise ValueError("the picture is not named")
+            if "://" in name:
+                raise ValueError(f"{name} is an address. Pictures are not downloaded, so name a local file")
+            self._paths[image_id] = str(_find_picture(self.folder, name))
+        return image_id
+
+
+def _find_picture(folder: Path, name: str) -> Path:
+    """Allow for Windows separators and for an id without its suffix. A picture that is not there is reported later."""
+    path = folder / name
+    if os.path.isfile(path):  # noqa: PTH113 (unlike `Path.is_file`, it does not raise for a name that is too long)
+        return path
+    name = name.replace("\\", "/")
+    endings = [""] if name.lower().endswith(_SUFFIXES) else ["", *_SUFFIXES]
+    return next(filter(os.path.isfile, (folder / f"{name}{ending}" for ending in endings)), path)

@@ -1,0 +1,17 @@
+"""The generated `scenes` set, as a source like any other."""
+
+from functools import partial
+
+from robust_vqa.data.readers.source import Questions, Source, Split
+from robust_vqa.data.scenes import load_scenes
+
+
+def open_scenes(seed: int) -> Source:
+    data = load_scenes(seed)
+    images = data.images.with_format("arrow")[:]
+    paths = dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
+    splits = {
+        name: Split(partial(Questions, split.with_format("arrow")[:], name, paths.__getitem__, lambda _: images))
+        for name, split in data.splits.items()
+    }
+    return Source(data.name, splits, data.metric)

@@ -1,0 +1,84 @@
+"""What a reader hands to `loading`: splits that can be listed without being read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from robust_vqa.errors import InputError
+
+
+@dataclass
+class Questions:
+    """One split as read, and how to find its pictures."""
+
+    table: pa.Table
+    origin: str  # the file, for messages
+    locate: Callable[[str], str]  # image id -> path
+    objects: Callable[[list[str]], pa.Table] | None = None  # image ids -> a table of `objects.GRAPH_SCHEMA`
+    picture_names: Mapping[str, str] = field(default_factory=dict)  # image id -> the file's name for it, if another
+    rows: Sequence[int] | None = None  # where each question is in the file, counted in `unit`s
+    unit: str = "line"
+
+    def place(self, index: int) -> str:
+        """Say where a question is, in words that let the user find it."""
+        if self.rows is None:
+            return f"{self.origin}, question {self.table['question_id'][index]}"
+        return f"{self.origin}, {self.unit} {self.rows[index]}"
+
+
+@dataclass
+class Split:
+    """A split that may or may not be on disk."""
+
+    read: Callable[[], Questions]
+    files: Sequence[Path] = ()  # it is present if all of these are
+    words: Sequence[str] = ()  # the benchmark's own names for it
+    on_request: bool = False  # left out of training runs, like a server's unlabelled test set
+    metric_files: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def present(self) -> bool:
+        return all(file.exists() for file in self.files)
+
+
+@dataclass
+class Source:
+    """A dataset's splits, under our names."""
+
+    name: str
+    splits: dict[str, Split]
+    metric: str | None = None  # None: chosen from the answers
+    download: str | None = None  # where its files are published
+    objects_file: Path | None = None  # used where --objects_file is not given
+
+    def read(self, name: str) -> Questions:
+        """Read one split, or say which of its files is missing and where to get it."""
+        for file in self.splits[name].files:
+            if file.exists():
+                continue
+            if self.download is None:
+                raise InputError(f"{file} does not exist. Check the path.")
+            raise InputError(
+                f"{file} does not exist. Get {file.name} from {self.download} and put it in {file.parent}, "
+                "or point --data_dir at the folder that holds it."
+            )
+        return self.splits[name].read()
+
+
+def as_path(text: str) -> Path:
+    return Path(text).expanduser().absolute()
+
+
+def first_present(folder: Path, *names: str) -> Path:
+    """Return the first of the names that exists in the folder, or else the first, for the error to name."""
+    return next((folder / name for name in names if (folder / name).exists()), folder / names[0])
+
+
+def split_name(word: str) -> str | None:
+    """Return our name for a split that goes by one of the usual words."""
+    word = word.lower()
+    if word in ("validation", "validate", "valid", "val", "dev", "eval"):
+        return "validation"
+    return {"train": "train", "training": "train", "test": "test", "testing": "test"}.get(word)
