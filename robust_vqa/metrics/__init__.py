@@ -1,17 +1,31 @@
 """Benchmark metrics and prediction files. Importing them loads neither torch nor `evaluate`."""
 
+from robust_vqa.metrics.figures import balanced_accuracy, exact_match, question_scores, score_answers, vqa_accuracy
+from robust_vqa.metrics.gqa import consistency, distribution, within_choices
+from robust_vqa.metrics.modules import load, module_path
 from robust_vqa.metrics.predictions import read_predictions, write_predictions
-from robust_vqa.metrics.rules import METRICS, answer_key, clean_answer, question_score, soft_targets
+from robust_vqa.metrics.rules import METRICS, answer_key, clean_answer, soft_targets
 from robust_vqa.metrics.scoring import is_labelled, score_predictions
+from robust_vqa.metrics.spelling import normalize_vqa
 
 __all__ = [
     "METRICS",
     "answer_key",
+    "balanced_accuracy",
     "clean_answer",
+    "consistency",
+    "distribution",
+    "exact_match",
     "is_labelled",
-    "question_score",
+    "load",
+    "module_path",
+    "normalize_vqa",
+    "question_scores",
     "read_predictions",
+    "score_answers",
     "score_predictions",
     "soft_targets",
+    "vqa_accuracy",
+    "within_choices",
     "write_predictions",
 ]

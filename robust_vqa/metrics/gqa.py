@@ -1,7 +1,7 @@
 """GQA's figures beyond accuracy (Hudson and Manning, CVPR 2019)."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from robust_vqa.metrics.breakdowns import percent
@@ -26,21 +26,37 @@ def distribution(predictions: Sequence[str], answers: Sequence[str], groups: Seq
     return total / sizes.total() / 100
 
 
-def within_choices(prediction: str, choices: Collection[str], detailed_type: str | None) -> bool:
-    """Say whether a prediction is among a question's valid, or plausible, answers."""
-    return prediction in (_COMMON_CHOICES if "Common" in (detailed_type or "") else choices)
-
-
-def entailments(ids: Iterable[str], correct: Iterable[float], entailed: Iterable[list[str] | None]) -> list[list[str]]:
-    """List, for each correctly answered question that entails others, the ids of those others."""
-    others = (
-        [other for other in implied if other != question_id]
-        for question_id, is_correct, implied in zip(ids, correct, entailed, strict=True)
-        if is_correct and implied
+def within_choices(
+    predictions: Sequence[str], choices: Sequence[Collection[str]], detailed_types: Sequence[str | None]
+) -> float:
+    """Return the percentage of predictions among their question's choices: validity, or plausibility."""
+    return percent(
+        prediction in (_COMMON_CHOICES if "Common" in (detailed_type or "") else allowed)
+        for prediction, allowed, detailed_type in zip(predictions, choices, detailed_types, strict=True)
     )
-    return [group for group in others if group]
 
 
-def consistency(groups: Sequence[Sequence[str]], predictions: Mapping[str, str], answers: Mapping[str, str]) -> float:
-    """Average, over the groups that `entailments` gives, the accuracy within each."""
+def entailments(
+    predictions: Mapping[str, str], answers: Mapping[str, str], entailed: Mapping[str, Sequence[str] | None]
+) -> list[list[str]]:
+    """List, for each correctly answered question that entails others, the ids of those others."""
+    groups = (
+        [other for other in others if other != question_id]
+        for question_id, others in entailed.items()
+        if others and predictions[question_id] == answers[question_id]
+    )
+    return [group for group in groups if group]
+
+
+def consistency(
+    predictions: Mapping[str, str], answers: Mapping[str, str], entailed: Mapping[str, Sequence[str] | None]
+) -> float | None:
+    """Average, over correctly answered questions, the accuracy on the questions that each entails.
+
+    All three are keyed by question id: `entailed` by the balanced questions, the others by all questions. The result
+    is None if nothing is entailed, or if an entailed question lacks a prediction or an answer.
+    """
+    groups = entailments(predictions, answers, entailed)
+    if not groups or not all(other in predictions and other in answers for group in groups for other in group):
+        return None
     return percent(fmean([predictions[other] == answers[other] for other in group]) for group in groups)

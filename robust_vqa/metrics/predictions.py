@@ -4,15 +4,17 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from robust_vqa.data.readers.cells import as_text
+from robust_vqa.data.readers.json_files import reading
+from robust_vqa.data.readers.records import plain_name
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
+from robust_vqa.metrics.rules import GQA_METRICS
 
 _VQA_BENCHMARKS = ("vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "vqa-ce")
-_GQA_BENCHMARKS = ("gqa", "gqa-ood", "gqa-mscg")
 _FORMATS = (
     'Predictions are a JSON list, or JSON Lines, of {"question_id": ..., "answer": ...} '
     'or {"questionId": ..., "prediction": ...}.'
@@ -20,6 +22,7 @@ _FORMATS = (
 # In order of preference. Beside a "prediction", an "answer" is the reference, and would score 100.
 _ID_FIELDS = ("questionid", "qid", "id")
 _ANSWER_FIELDS = ("prediction", "predictedanswer", "pred", "answer", "text")
+_INTEGER = re.compile(r"0|[1-9][0-9]*")
 _SPACE = re.compile(r"\s*")
 
 
@@ -27,9 +30,10 @@ def write_predictions(path: Path, data: VQAData, split: str, predictions: Mappin
     """Write an answer for each of the split's questions, in the format that the benchmark's server takes."""
     ids = data.splits[split].with_format("arrow")["question_id"][:].to_pylist()
     require_predictions(ids, predictions, split)
-    is_gqa = data.name in _GQA_BENCHMARKS or data.metric in _GQA_BENCHMARKS
+    is_gqa = data.name in GQA_METRICS or data.metric in GQA_METRICS  # the benchmarks share their metrics' names
     id_field, answer_field = ("questionId", "prediction") if is_gqa else ("question_id", "answer")
-    id_type = int if data.name in _VQA_BENCHMARKS else str
+    # A user's data is named after its folder, so the name alone does not promise numbers.
+    id_type = int if data.name in _VQA_BENCHMARKS and all(map(_INTEGER.fullmatch, ids)) else str
     records = [{id_field: id_type(question_id), answer_field: predictions[question_id]} for question_id in ids]
 
     path = Path(path)
@@ -65,12 +69,8 @@ def require_predictions(ids: Sequence[str], predictions: Mapping[str, str], spli
 
 def read_predictions(path: str | Path) -> dict[str, str]:
     """Return the answers in a predictions file by question id, both as strings."""
-    try:
+    with reading(Path(path)):
         text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from error
 
     predictions: dict[str, str] = {}
     fields: dict[tuple[str, ...], tuple[str, str]] = {}
@@ -89,7 +89,8 @@ def read_predictions(path: str | Path) -> dict[str, str]:
             predictions[question_id] = _as_text(record[answer_field], answer_field)
     except json.JSONDecodeError as error:
         place = f"{path}, line {error.lineno}, column {error.colno}"
-        raise InputError(f"{place}: not valid JSON ({error.msg}). {_FORMATS}") from error
+        found = text[max(error.pos - 10, 0) : error.pos + 20]
+        raise InputError(f"{place}: not valid JSON near {found!r} ({error.msg}). {_FORMATS}") from error
     except InputError as error:
         raise InputError(f"{path}, record {number}: {error}") from None
     if not predictions:
@@ -99,7 +100,7 @@ def read_predictions(path: str | Path) -> dict[str, str]:
 
 def _records(text: str) -> Iterator[Any]:
     """Yield the records of one JSON list or of JSON Lines, whatever the file is named."""
-    decoder = json.JSONDecoder(parse_float=Decimal)
+    decoder = json.JSONDecoder()
     end = 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         value, end = decoder.raw_decode(text, space.end())
@@ -107,7 +108,7 @@ def _records(text: str) -> Iterator[Any]:
 
 
 def _choose_fields(names: Sequence[str]) -> tuple[str, str]:
-    spelled = {re.sub(r"[\W_]", "", name.lower()): name for name in names}
+    spelled = {plain_name(name): name for name in names}
     ids = [spelled[field] for field in _ID_FIELDS if field in spelled]
     answers = [field for field in _ANSWER_FIELDS if field in spelled]
     if not ids or not answers:
@@ -120,8 +121,8 @@ def _choose_fields(names: Sequence[str]) -> tuple[str, str]:
 
 def _as_text(value: Any, field: str) -> str:
     if isinstance(value, str):
-        return value
-    if isinstance(value, bool) or not isinstance(value, int | Decimal):
-        raise InputError(f"{field!r} must be a string or a number, not {json.dumps(value, default=float)[:60]}.")
-    # Data-frame libraries write the count 2 as 2.0.
-    return str(int(value) if value == int(value) else value)
+        return value  # untrimmed, as GQA's server would see it
+    # Numbers are spelled as the references' are.
+    if isinstance(value, int | float) and (text := as_text(value)):
+        return text
+    raise InputError(f"{field!r} must be a string or a number, not {json.dumps(value)[:60]}.")

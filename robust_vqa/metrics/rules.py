@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 
 from robust_vqa.errors import InputError
-from robust_vqa.metrics.spelling import bare_phrase, fold, normalize_vqa, tidy, trim_vqa, vqa_phrase
+from robust_vqa.metrics.spelling import bare_phrase, cached, fold, normalize_vqa, tidy, trim_vqa, vqa_phrase
 
 
 @cache
@@ -41,9 +41,14 @@ def _official_vqa_score(prediction: str, references: Sequence[str]) -> float:
     return _consensus(len(references), len(references)) if trim_vqa(prediction) == first else 0.0
 
 
-@lru_cache(maxsize=2**19)
+@cached
+def _gqa_key(answer: str) -> str:
+    return fold(bare_phrase(answer))
+
+
+@cached
 def _vqa_key(answer: str) -> str:
-    return normalize_vqa(answer) or fold(answer)  # the letter "A" and the mark "?" both normalise to nothing
+    return normalize_vqa(answer) or _gqa_key(answer)  # the letter "A" and the mark "?" both normalise to nothing
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,15 @@ class Rule:
     key: Callable[[str], str]
     clean: Callable[[str], str]
 
+    def main_key(self, references: Sequence[str]) -> str:
+        """Return the key of the commonest reference; among equals, the first in alphabetical order."""
+        if len(references) == 1:
+            return self.key(references[0])
+        keys = list(map(self.key, references))
+        return max(sorted(set(keys)), key=keys.count)
 
-_GQA = Rule(_gqa_score, _any_match, fold, bare_phrase)
+
+_GQA = Rule(_gqa_score, _any_match, _gqa_key, bare_phrase)
 _VQA = Rule(_official_vqa_score, _consensus, _vqa_key, vqa_phrase)
 _RULES = {
     "exact_match": Rule(_exact_score, _any_match, fold, tidy),
@@ -66,6 +78,7 @@ _RULES = {
     "gqa-mscg": _GQA,
 }
 METRICS = tuple(_RULES)
+GQA_METRICS = tuple(name for name, rule in _RULES.items() if rule is _GQA)
 
 
 def rule_for(metric: str) -> Rule:
@@ -74,11 +87,16 @@ def rule_for(metric: str) -> Rule:
     return _RULES[metric]
 
 
-def question_score(prediction: str, references: Sequence[str], metric: str) -> float:
-    """Return what a prediction earns on one question, from 0 to 1."""
-    if not references:
-        raise InputError("A question with no reference answer cannot be scored.")
-    return rule_for(metric).score(prediction, [references] if isinstance(references, str) else references)
+def lost_to_spelling(predictions: Sequence[str], references: Sequence[Sequence[str]], metric: str) -> int:
+    """Count the answers that the official VQA rule rejects, and would accept if it normalised unanimous references."""
+    if rule_for(metric) is not _VQA:
+        return 0
+    return sum(
+        prediction != answers[0]
+        and normalize_vqa(prediction) == normalize_vqa(answers[0])
+        and not _official_vqa_score(prediction, answers)
+        for prediction, answers in zip(predictions, references, strict=True)
+    )
 
 
 def clean_answer(answer: str, metric: str) -> str:

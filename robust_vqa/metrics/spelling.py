@@ -5,13 +5,14 @@ import unicodedata
 from functools import lru_cache
 
 # Answers repeat heavily: VQA v2's 6.6 million references have a few hundred thousand spellings.
-_cached = lru_cache(maxsize=2**19)
+cached = lru_cache(maxsize=2**19)
 
 _MARKS = frozenset(';/[]"{}()=+\\_-><@`,?!')
 _THOUSANDS = re.compile(r"\d,\d")
 _PERIOD = re.compile(r"\.(?!\d)")
 _MOST_PERIODS = 32  # the official evaluator passes a regex flag of this value where the count belongs
 _ARTICLES = frozenset({"a", "an", "the"})
+_LEADING_ARTICLES = re.compile(r"^(?:(?:an?|the) )+")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten"
 _DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 _CONTRACTIONS = """
@@ -36,19 +37,19 @@ def tidy(answer: str) -> str:
     return " ".join(answer.split())
 
 
-@_cached
+@cached
 def fold(answer: str) -> str:
     """Remove differences of letter case, whitespace and Unicode composition."""
     return unicodedata.normalize("NFC", tidy(answer).casefold())
 
 
-@_cached
+@cached
 def trim_vqa(answer: str) -> str:
     """Apply the only step of the official VQA evaluator that reaches unanimous references."""
     return answer.replace("\n", " ").replace("\t", " ").strip()
 
 
-@_cached
+@cached
 def normalize_vqa(answer: str) -> str:
     """Apply the official VQA rules for punctuation, case, number words, articles and contractions."""
     text = trim_vqa(answer)
@@ -61,12 +62,12 @@ def normalize_vqa(answer: str) -> str:
     return " ".join(_WORDS.get(word, word) for word in words if word not in _ARTICLES)
 
 
+@cached
 def bare_phrase(answer: str) -> str:
     """Write an answer as GQA and VQA do: in lower case, with no leading article and no closing stop."""
     phrase = tidy(answer).lower()
     phrase = phrase.rstrip(".!? ") or phrase
-    first, _, rest = phrase.partition(" ")
-    return rest if rest and first in _ARTICLES else phrase
+    return _LEADING_ARTICLES.sub("", phrase)
 
 
 def vqa_phrase(answer: str) -> str:
