@@ -44,8 +44,10 @@ def linguistic_primitives(question: str, tagger: str = "lexicon") -> list[Primit
 
 
 def question_lemmas(question: str, tagger: str = "lexicon") -> set[str]:
-    """Return the distinct lemmas of `linguistic_primitives`, about twice as fast for want of offsets."""
-    return set(filter(None, _lemmas(_TOKEN.findall(question), tagger)))
+    """Return the distinct lemmas of `linguistic_primitives`, faster for want of offsets."""
+    if tagger == "lexicon":  # it uses no context, so tokenising can be cached too
+        return set().union(*map(_chunk_lemmas, question.split()))
+    return {primitive.lemma for primitive in linguistic_primitives(question, tagger)}
 
 
 def visual_primitives(obj: Mapping[str, Any]) -> list[str]:
@@ -69,6 +71,11 @@ def _content_lemma(token: str, tag: str, lemmatise: Callable[[str, str], str]) -
     if tag[:2] not in _CONTENT_TAGS or not any(map(str.isalpha, token)):
         return ""
     return _FIXED_LEMMAS.get(token.lower()) or lemmatise(token.lower(), tag)
+
+
+@lru_cache(_WORDS_CACHED)
+def _chunk_lemmas(chunk: str) -> frozenset[str]:
+    return frozenset(primitive.lemma for primitive in linguistic_primitives(chunk))
 
 
 @lru_cache(_WORDS_CACHED)
