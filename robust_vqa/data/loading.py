@@ -48,11 +48,13 @@ def load_split(
     """Load exactly one split, by our name or the benchmark's. By default it is the test split, or the only one.
 
     `train` is the whole training file. `validation`, where there is no file for it, is what `load_data` holds out.
-    Scoring needs neither `with_images` nor `with_objects`.
+    Scoring needs neither `with_images` nor `with_objects`, and without both no picture is downloaded.
     """
     source = open_source(args)
     name = _choose_split(source, split)
-    if name == "validation" and not _has(source, name) and _has(source, "train"):
+    # The benchmark's own word asks for its file, so that file's absence is an error and not a reason to carve.
+    may_carve = name == "validation" and (split == name or name not in source.splits)
+    if may_carve and not _has(source, name) and _has(source, "train"):
         questions = _carve(_read(source, "train"))[name]
     else:
         questions = _read(source, name)
@@ -96,6 +98,8 @@ def _load_all(source: Source, args: DataArguments, with_images: bool, carve: boo
             raise InputError(f"{source.name} has no training split, only: {', '.join(names)}. Give --train_file.")
         names.insert(0, "train")  # reading it says which file is missing
     splits = {name: _read(source, name) for name in names}
+    if "test" in source.splits and "test" not in splits:
+        logger.warning("There is no test split, as %s does not exist.", source.splits["test"].files[0])
     if carve and "validation" not in splits:
         splits = _carve(splits.pop("train")) | splits
     if "train" in splits:
@@ -154,11 +158,13 @@ def _assemble(
     names: dict[str, str] = {}
     graphs = [GRAPH_SCHEMA.empty_table()]
     for questions in splits.values():
-        found = {key: questions.locate(key) for key in pc.unique(questions.table["image_id"]).to_pylist()}
+        image_ids = pc.unique(questions.table["image_id"]).to_pylist()
+        only_scoring = questions.fetches_pictures and not (with_images or with_objects)
+        found = {key: "" if only_scoring else questions.locate(key) for key in image_ids}
         if with_images:
             check_pictures(questions, found)
         if with_objects and questions.objects and not objects_file:
-            graphs.append(questions.objects(list(found)).select(GRAPH_SCHEMA.names).cast(GRAPH_SCHEMA))
+            graphs.append(questions.objects(image_ids).select(GRAPH_SCHEMA.names).cast(GRAPH_SCHEMA))
         paths |= found
         names |= {key: questions.picture_names.get(key, key) for key in found}
     if with_objects and objects_file:
@@ -214,5 +220,9 @@ def _choose_metric(tables: dict[str, pa.Table]) -> str:
         sample = answers.filter(pc.greater(pc.list_value_length(answers), 0))[:1000].to_pylist()
         if sample:
             votes = sum(len(row) >= 4 and len(set(row)) < len(row) for row in sample)
-            return "vqa" if 2 * votes > len(sample) else "exact_match"
+            if 2 * votes <= len(sample):
+                break
+            # The official rule takes references to be in lower case, as VQA's are: "yes" misses a unanimous "Yes".
+            capitals = any(len(set(row)) == 1 and row[0] != row[0].lower() for row in sample)
+            return "vqa-normalized" if capitals else "vqa"
     return "exact_match"

@@ -11,7 +11,7 @@ import ijson
 
 from robust_vqa.errors import InputError
 
-_WHOLE_FILE_BYTES = 2**23  # up to here `json` is used: it is faster than streaming, and its errors give the line
+_WHOLE_FILE_BYTES = 2**23  # up to here a file can be parsed whole, which is faster and gives errors with a line
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def expecting(path: Path, layout: str) -> Iterator[None]:
+def expecting(path: Path | str, layout: str) -> Iterator[None]:
     """Report a published file whose records are not what its reader takes them for."""
     try:
         yield
@@ -70,6 +70,8 @@ def _stream(path: Path, parse: Any, prefix: str) -> Iterator[Any]:
         try:
             yield from parse(file, prefix, use_float=True)
         except ijson.JSONError as error:
+            if path.stat().st_size <= _WHOLE_FILE_BYTES:
+                load_json(path)  # its error gives the line
             raise InputError(
                 f"{path} is not valid JSON shortly before byte {file.tell():,}: {str(error).splitlines()[0]} "
                 "If it was downloaded, it may be incomplete: get it again."
@@ -90,9 +92,7 @@ def stream_object(path: Path) -> Iterator[tuple[str, Any]]:
     """Yield the keys and values of a file that is one object."""
     if not opening(path).startswith("{"):
         raise InputError(f"{path} should hold one JSON object, with a key for each entry.")
-    if path.stat().st_size > _WHOLE_FILE_BYTES:
-        return _stream(path, ijson.kvitems, "")
-    return iter(load_json(path).items())
+    return _stream(path, ijson.kvitems, "")  # at any size, since `json` drops repeated keys in silence
 
 
 def stream_lines(path: Path) -> Iterator[tuple[int, Any]]:

@@ -70,6 +70,9 @@ def match_objects(path: Path, names: Mapping[str, str]) -> pa.Table:
         raise InputError(f"The objects file {path} does not exist. Check the path.")
     graphs = _read(path)
     keys = {key: row for row, key in enumerate(graphs["image_id"].to_pylist())}
+    if len(keys) < len(graphs):
+        repeated = next(key for row, key in enumerate(graphs["image_id"].to_pylist()) if keys[key] != row)
+        raise InputError(f"{path} has two entries for image {repeated!r}. Merge them into one.")
     rows: dict[str, int] = {}
     claimed: dict[str, str] = {}
     for image_id, name in names.items():

@@ -10,8 +10,10 @@ def open_scenes(seed: int) -> Source:
     data = load_scenes(seed)
     images = data.images.with_format("arrow")[:]
     paths = dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
-    splits = {
-        name: Split(partial(Questions, split.with_format("arrow")[:], name, paths.__getitem__, lambda _: images))
-        for name, split in data.splits.items()
-    }
-    return Source(data.name, splits, data.metric)
+
+    def read(name: str) -> Questions:
+        return Questions(
+            data.splits[name].with_format("arrow")[:], "the scenes set", paths.__getitem__, lambda _: images
+        )
+
+    return Source(data.name, {name: Split(partial(read, name)) for name in data.splits}, data.metric)

@@ -10,15 +10,13 @@ from robust_vqa.data.arguments import DataArguments
 from robust_vqa.data.readers.arrow import to_table
 from robust_vqa.data.readers.json_files import expecting, load_json, stream_list
 from robust_vqa.data.readers.objects import GRAPH_SCHEMA, labelled_box
-from robust_vqa.data.readers.source import Questions, Source, Split, as_path, first_present
+from robust_vqa.data.readers.source import Questions, Source, Split, first_present, image_folder
 
 _DOWNLOADS = {"slake": "https://www.med-vqa.com/slake", "slake-lb": "https://github.com/bvyih3/CEDO"}
 
 
 def open_slake(args: DataArguments, folder: Path) -> Source:
-    images = as_path(args.image_dir) if args.image_dir else folder
-    if (images / "imgs").is_dir() or not args.image_dir:
-        images /= "imgs"
+    images = image_folder(args, folder, "imgs")
     validation = ("validate.json", "validation.json", "val.json")
     files = {
         "train": folder / "train.json",
@@ -26,7 +24,7 @@ def open_slake(args: DataArguments, folder: Path) -> Source:
         "test": folder / "test.json",
     }
     splits = {name: Split(partial(_read, file, images, args.language or "en"), [file]) for name, file in files.items()}
-    return Source(str(args.dataset), splits, "exact_match", _DOWNLOADS[str(args.dataset)])
+    return Source(str(args.dataset), splits, "exact_match", lambda _: _DOWNLOADS[str(args.dataset)])
 
 
 def _read(path: Path, images: Path, language: str) -> Questions:

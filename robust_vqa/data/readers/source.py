@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from robust_vqa.data.arguments import DataArguments
 from robust_vqa.errors import InputError
 
 
@@ -20,6 +21,7 @@ class Questions:
     picture_names: Mapping[str, str] = field(default_factory=dict)  # image id -> the file's name for it, if another
     rows: Sequence[int] | None = None  # where each question is in the file, counted in `unit`s
     unit: str = "line"
+    fetches_pictures: bool = False  # `locate` downloads them
 
     def place(self, index: int) -> str:
         """Say where a question is, in words that let the user find it."""
@@ -33,14 +35,15 @@ class Split:
     """A split that may or may not be on disk."""
 
     read: Callable[[], Questions]
-    files: Sequence[Path] = ()  # it is present if all of these are
+    files: Sequence[Path] = ()
     words: Sequence[str] = ()  # the benchmark's own names for it
     on_request: bool = False  # left out of training runs, like a server's unlabelled test set
     metric_files: dict[str, Path] = field(default_factory=dict)
 
     @property
     def present(self) -> bool:
-        return all(file.exists() for file in self.files)
+        # One of its files is enough, so that a missing other is an error instead of a split that is skipped.
+        return not self.files or any(file.exists() for file in self.files)
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Source:
     name: str
     splits: dict[str, Split]
     metric: str | None = None  # None: chosen from the answers
-    download: str | None = None  # where its files are published
+    download: Callable[[Path], str] | None = None  # where each of a benchmark's files is published
     objects_file: Path | None = None  # used where --objects_file is not given
 
     def read(self, name: str) -> Questions:
@@ -61,7 +64,7 @@ class Source:
             if self.download is None:
                 raise InputError(f"{file} does not exist. Check the path.")
             raise InputError(
-                f"{file} does not exist. Get {file.name} from {self.download} and put it in {file.parent}, "
+                f"{file} does not exist. Get {file.name} from {self.download(file)} and put it in {file.parent}, "
                 "or point --data_dir at the folder that holds it."
             )
         return self.splits[name].read()
@@ -74,6 +77,17 @@ def as_path(text: str) -> Path:
 def first_present(folder: Path, *names: str) -> Path:
     """Return the first of the names that exists in the folder, or else the first, for the error to name."""
     return next((folder / name for name in names if (folder / name).exists()), folder / names[0])
+
+
+def image_folder(args: DataArguments, folder: Path, usual: str, must_exist: bool = False) -> Path:
+    """Return the folder of a benchmark's pictures. --image_dir may name it, or the folder above it."""
+    root = as_path(args.image_dir) if args.image_dir else folder
+    return root / usual if (root / usual).is_dir() or not (args.image_dir or must_exist) else root
+
+
+def further_name(word: str) -> str:
+    """Return our name for a split that is neither train, validation nor test."""
+    return word if word.startswith("test_") else f"test_{word}"
 
 
 def split_name(word: str) -> str | None:
