@@ -1,1 +1,10 @@
-"""PDGH: geometric debiasing for skewed answer priors."""
+"""PDGH: geometric debiasing for skewed answer priors. Importing it registers its model and the backbones."""
+
+from modeling_pdgh.configuration_pdgh import PDGHConfig
+from modeling_pdgh.modeling_pdgh import PDGHForVQA
+from modeling_pdgh.trainer import PDGHTrainer
+from robust_vqa.hub.registration import register_model
+
+register_model(PDGHForVQA)
+
+__all__ = ["PDGHConfig", "PDGHForVQA", "PDGHTrainer"]

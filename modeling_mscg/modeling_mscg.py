@@ -1,0 +1,116 @@
+"""MSCG around any backbone: each word and region is pulled towards similar ones from the training data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from modeling_mscg.configuration_mscg import MSCGConfig
+from modeling_mscg.retrieval_mscg import VectorBank
+from robust_vqa.backbones.modeling_vqa import Encoded, VQABackbone, VQAOutput, VQAWrapper
+from robust_vqa.errors import InputError
+
+# Sub-words remembered for each word in the bank.
+MAX_WORD_TOKENS = 4
+
+
+class ResidualAdapter(nn.Module):
+    """Lets frozen features move. It starts as the identity, and moves a feature in proportion to its size."""
+
+    def __init__(self, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.down = nn.Linear(width, bottleneck)
+        self.up = nn.Linear(bottleneck, width, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.to(self.up.weight.dtype)
+        scale = features.detach().square().mean(-1, keepdim=True).sqrt().clamp(min=1e-6)
+        return features + scale * self.up(F.gelu(self.down(features / scale)))
+
+
+class RetrievalAugmentedVQA(VQAWrapper):
+    """Replaces each word and region feature p, before the backbone fuses them, with
+
+    p + (wq / Kq) sum_i cos(p, q_i) q_i + (wv / Kv) sum_i cos(p, v_i) v_i,
+
+    where q_i and v_i are its nearest vectors in the word bank and the region bank.
+    """
+
+    config_class = MSCGConfig
+    word_token_ids: Tensor
+
+    def __init__(self, config: MSCGConfig, backbone: VQABackbone | None = None) -> None:
+        if config.backbone_config is not config.innermost:
+            raise InputError("MSCG wraps a backbone directly. To combine methods, put PDGH around MSCG.")
+        if not config.shares_images:
+            raise InputError(
+                "MSCG needs the model's image tokens, which only the shared-prefix path has. "
+                "Use a Qwen-VL or SmolVLM model with --shared_prefix, or another method."
+            )
+        super().__init__(config, backbone)
+        self.has_adapters = config.innermost.frozen_features
+        if self.has_adapters:
+            self.word_adapter = ResidualAdapter(config.hidden_size, config.adapter_size)
+            self.region_adapter = ResidualAdapter(config.hidden_size, config.adapter_size)
+        self.allocate_banks(config.word_bank_size, config.region_bank_size)
+        self.post_init()
+
+    def allocate_banks(self, words: int, regions: int, device: torch.device | None = None) -> None:
+        self.config.word_bank_size, self.config.region_bank_size = words, regions
+        self.word_bank = VectorBank(words, self.config.hidden_size).to(device)
+        self.region_bank = VectorBank(regions, self.config.hidden_size).to(device)
+        if self.has_adapters:
+            self.register_buffer("word_token_ids", torch.full((words, MAX_WORD_TOKENS), -1, device=device))
+
+    def encode_words(self, inputs: Mapping[str, Any]) -> Tensor:
+        words = self.backbone.encode_words(inputs)
+        if not self.has_adapters:
+            return words
+        return torch.where(inputs["word_mask"].bool()[..., None], self.word_adapter(words), words)
+
+    def encode_regions(self, inputs: Mapping[str, Any]) -> Tensor:
+        regions = self.backbone.encode_regions(inputs)
+        return self.region_adapter(regions) if self.has_adapters else regions
+
+    def encode(self, inputs: Mapping[str, Any]) -> Encoded:
+        encoded, config = super().encode(inputs), self.config
+        if not (config.word_weight or config.region_weight) or not (self.training or config.retrieve_at_inference):
+            return encoded
+        words, regions = encoded.words[encoded.word_mask], encoded.regions[encoded.region_mask]
+        features = torch.cat([words.float(), regions.float()])
+        augmented = self.aggregate(features, inputs["input_ids"][encoded.word_mask])
+        with torch.no_grad():
+            shift = (augmented - features).norm(dim=-1) / features.norm(dim=-1).clamp(min=1e-12)
+        return replace(
+            encoded,
+            words=encoded.words.index_put((encoded.word_mask,), augmented[: len(words)].to(words.dtype)),
+            regions=encoded.regions.index_put((encoded.region_mask,), augmented[len(words) :].to(regions.dtype)),
+            statistics={"word_shift": shift[: len(words)].mean(), "region_shift": shift[len(words) :].mean()},
+        )
+
+    def aggregate(self, features: Tensor, token_ids: Tensor) -> Tensor:
+        """Apply the formula to `[features, width]`, of which the first are the words with these `token_ids`."""
+        config = self.config
+        if (config.word_weight and not len(self.word_bank)) or (config.region_weight and not len(self.region_bank)):
+            raise InputError(
+                "MSCG's bank is empty. Train with MSCGTrainer, or add `BankRefreshCallback(trainer)` to another trainer."
+            )
+        queries, augmented = F.normalize(features, dim=-1), features
+        if config.word_weight:
+            own_words = None
+            if self.has_adapters:  # A context-free embedding would find itself first.
+                own_words = features.new_zeros(len(features), len(self.word_bank), dtype=torch.bool)
+                own_words[: len(token_ids)] = (token_ids[:, None, None] == self.word_token_ids).any(-1)
+            augmented = augmented + config.word_weight * self.word_bank(queries, config.word_neighbours, own_words)
+        if config.region_weight:
+            augmented = augmented + config.region_weight * self.region_bank(queries, config.region_neighbours)
+        if config.keep_feature_length:
+            augmented = F.normalize(augmented, dim=-1) * features.norm(dim=-1, keepdim=True)
+        return augmented
+
+    def fuse(self, encoded: Encoded) -> VQAOutput:
+        return self.backbone.fuse(encoded)

@@ -1,0 +1,41 @@
+"""Configuration of PDGH."""
+
+from robust_vqa.backbones.configuration_vqa import WrapperConfig, option
+
+
+class PDGHConfig(WrapperConfig):
+    """Prompt-driven geometric harmonization (Liu et al., AAAI 2025). A weight of 0 switches a loss term off."""
+
+    model_type = "pdgh"
+
+    head_mix: float = option(0.5, "Share of the cosine head in a prediction; the MLP has the rest.", low=0, high=1)
+    mlp_temperature: float = option(0.2, "Softens the MLP head, in predictions and in margins.", low=1e-6)
+    head_dropout: float = option(0.5, "Dropout inside the MLP head.", low=0, high=1)
+    cosine_scale: float = option(16.0, "s, which multiplies the cosines in the loss.", low=1e-6)
+
+    margins: bool = option(True, "Train the cosine head with adaptive angular margins.")
+    margin_noise: float = option(0.1, "Standard deviation of the noise on each margin.", low=0)
+    margin_max_entropy: float = option(4.5, "Question types with this many bits of entropy have no prior.", low=0)
+    margin_min_share: float = option(
+        50 / 438_000,
+        "Answers of a type rarer than this share of all training questions count as unseen.",
+        low=0,
+        high=1,
+    )
+    margin_beta: float = option(0.9, "Weight of frequency against difficulty, late in training.", low=0, high=1)
+    margin_beta_start: float = option(0.5, "Share of training before which only frequency counts.", low=0, high=1)
+
+    use_captions: bool = option(True, "Train the prompt branch (QVP) on rows that have a caption.")
+    separation_weight: float = option(1.0, "Weight of L_SOC, which spreads the answers' directions (OEC).", low=0)
+    separation_power: float = option(2.0, "Riesz power of L_SOC; 0 is the logarithmic kernel.", low=0)
+    separation_epsilon: float = option(1e-4, "Keeps L_SOC finite where two directions meet.", low=1e-12)
+    entropy_weight: float = option(1.0, "Weight of the entropy match with the prompt branch (OEC).", low=0)
+    contrast_weight: float = option(1.0, "Weight of the geodesic contrast L_CGC.", low=0)
+    contrast_temperature: float = option(0.1, "Temperature of L_CGC.", low=1e-6)
+    redundancy_weight: float = option(1.0, "Weight of the redundancy reduction L_HR (HSR).", low=0)
+    redundancy_size: int = option(512, "D, the width in which L_HR compares.", low=1)
+    redundancy_lambda: float = option(0.004, "Weight of the off-diagonal terms of L_HR.", low=0)
+
+    @property
+    def generative(self) -> bool:
+        return False

@@ -1,0 +1,70 @@
+"""PDGH's geometric losses (Liu et al., AAAI 2025). Call them outside autocast: they work in fp32."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from modeling_pdgh.margins_pdgh import angles
+
+
+def separation_loss(directions: Tensor, power: float, epsilon: float) -> Tensor:
+    """L_SOC spreads the answers over the sphere, so that rare ones are not crowded out.
+
+    The mean over pairs a != b of 1 / (|w_a - w_b|^power + epsilon), for unit rows w of `directions`. Power 0 means
+    -log sqrt(|w_a - w_b|^2 + epsilon).
+    """
+    units = F.normalize(directions.float(), dim=-1)
+    squared = (2 - 2 * units @ units.T).clamp(min=1e-12)
+    if power == 0:
+        energy = -0.5 * (squared + epsilon).log()
+    else:
+        energy = ((squared if power == 2 else squared ** (power / 2)) + epsilon).reciprocal()
+    itself = torch.eye(len(units), dtype=torch.bool, device=units.device)
+    return energy.masked_fill(itself, 0).sum() / max(1, len(units) * (len(units) - 1))
+
+
+def entropy_loss(joint: Tensor, prompted: Tensor) -> Tensor:
+    """Makes a representation as informative as the one that also read a caption.
+
+    The mean over rows of (H(R) - H(R^p))^2, H being the entropy of the softmax over dimensions. No rows give 0.
+    """
+
+    def entropy(rows: Tensor) -> Tensor:
+        log_probabilities = rows.float().log_softmax(-1)
+        return -(log_probabilities.exp() * log_probabilities).sum(-1)
+
+    return (entropy(joint) - entropy(prompted)).square().sum() / max(1, len(joint))
+
+
+def contrast_loss(joint: Tensor, prompted: Tensor, answers: Tensor, temperature: float) -> Tensor:
+    """L_CGC draws questions with the same answer together, measuring along the sphere.
+
+    With s_ij = (1 - arccos(R_i . R^p_j) / pi) / temperature, row i's loss is the mean over its positives p of
+    -log(exp s_ip / sum_{j != i} exp s_ij). Positives are the other rows with the same entry in `answers`. The mean
+    is over rows that have one.
+    """
+    cosines = F.normalize(joint.float(), dim=-1) @ F.normalize(prompted.float(), dim=-1).T
+    others = ~torch.eye(len(answers), dtype=torch.bool, device=answers.device)
+    similarities = ((1 - angles(cosines) / math.pi) / temperature).masked_fill(~others, -1e30)
+    positives = (answers[:, None] == answers) & others
+    counts = positives.sum(-1)
+    row_losses = -similarities.log_softmax(-1).masked_fill(~positives, 0).sum(-1) / counts.clamp(min=1)
+    return row_losses.sum() / (counts > 0).sum().clamp(min=1)
+
+
+def redundancy_loss(joint: Tensor, answers: Tensor, off_diagonal_weight: float) -> Tensor:
+    """L_HR makes each dimension of the representation tell one thing about the answer, and no two the same.
+
+    With Z the cross-correlation over the batch of the two `[questions, D]` inputs:
+    (sum_d (1 - Z_dd)^2 + off_diagonal_weight * sum_{d != e} Z_de^2) / D. Under two rows there is no correlation,
+    and the loss is 0.
+    """
+    if len(joint) < 2:
+        return 0 * (joint.float().sum() + answers.float().sum())
+    joint, answers = (F.batch_norm(rows.float(), None, None, training=True) for rows in (joint, answers))
+    correlation = joint.T @ answers / len(joint)
+    diagonal = correlation.diagonal()
+    off_diagonal = correlation.square().sum() - diagonal.square().sum()
+    return ((1 - diagonal).square().sum() + off_diagonal_weight * off_diagonal) / len(diagonal)

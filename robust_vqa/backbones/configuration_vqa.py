@@ -1,0 +1,140 @@
+"""What every model's configuration has in common."""
+
+from collections.abc import Sequence
+from dataclasses import Field, field, fields
+from typing import Any, ClassVar
+
+from transformers import CONFIG_MAPPING, PreTrainedConfig
+
+from robust_vqa.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def option(
+    default: Any, help: str, *, low: float | None = None, high: float | None = None, choices: Sequence[str] = ()
+) -> Any:
+    """Declare a config field that users set. It is checked against these bounds, and becomes a flag of `train`."""
+    return field(default=default, metadata={"help": help, "low": low, "high": high, "choices": choices})
+
+
+def transformers_config(value: Any) -> Any:
+    """Rebuild a nested Transformers config from its saved form."""
+    return CONFIG_MAPPING[value["model_type"]](**value) if isinstance(value, dict) else value
+
+
+class VQAConfig(PreTrainedConfig):
+    """Base configuration. A model that picks from a list of answers keeps it in `id2label`."""
+
+    by_model_type: ClassVar[dict[str, type[Any]]] = {}
+
+    format_version: int = FORMAT_VERSION
+    # Divides the logits before the scores that users see; fitted on validation data.
+    score_temperature: float = 1.0
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.by_model_type[cls.model_type] = cls
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"This checkpoint has format version {self.format_version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade robust-vqa."
+            )
+        self.check_options({name: getattr(self, name) for name in self.options()})
+        super().__post_init__(**kwargs)
+
+    @classmethod
+    def options(cls) -> dict[str, Field[Any]]:
+        return {item.name: item for item in fields(cls) if "help" in item.metadata}  # type: ignore[arg-type]
+
+    @classmethod
+    def check_options(cls, values: dict[str, Any]) -> None:
+        options = cls.options()
+        for name, value in values.items():
+            if name not in options:
+                raise InputError(f"{name} is not an option of {cls.model_type}. Its options: {', '.join(options)}.")
+            if value is None:
+                continue
+            low, high, choices = (options[name].metadata[key] for key in ("low", "high", "choices"))
+            if choices and value not in choices:
+                raise InputError(f"{name} is {value!r}; choose from {', '.join(choices)}.")
+            if low is not None and not value >= low:
+                raise InputError(f"{name} is {value}; it must be at least {low}.")
+            if high is not None and not value <= high:
+                raise InputError(f"{name} is {value}; it must be at most {high}.")
+
+    @property
+    def innermost(self) -> "BackboneConfig":
+        """The configuration of the backbone itself, under any methods that wrap it."""
+        raise NotImplementedError
+
+    @property
+    def generative(self) -> bool:
+        """Whether answers are written token by token, and not picked from `id2label`."""
+        return False
+
+    @property
+    def adapter_only(self) -> bool:
+        return self.innermost.has_base_model
+
+    @property
+    def shares_images(self) -> bool:
+        """Whether one encoding of an image can serve all the questions about it."""
+        return self.innermost.exposes_features
+
+
+class BackboneConfig(VQAConfig):
+    """Configuration of a backbone. Subclasses also provide `hidden_size`, the width of all their features."""
+
+    # Whether checkpoints refer to a base model by name, and hold none of its weights.
+    has_base_model: ClassVar[bool] = False
+    # Whether words and regions are frozen, context-free inputs of the model rather than learned features.
+    frozen_features: ClassVar[bool] = False
+    # Images encoded at once on a CPU, where a batch that outgrows the processor's caches is slower.
+    cpu_image_batch: ClassVar[int] = 8
+
+    # Off when a wrapping method brings its own heads.
+    answer_head: bool = True
+
+    @property
+    def innermost(self) -> "BackboneConfig":
+        return self
+
+    @property
+    def exposes_features(self) -> bool:
+        return True
+
+
+class WrapperConfig(VQAConfig):
+    """Configuration of a method, with that of the model it wraps nested in it."""
+
+    has_no_defaults_at_init = True
+
+    backbone_config: Any = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.backbone_config is None:
+            raise InputError(f"{type(self).__name__} needs `backbone_config`, the config of the model that it wraps.")
+        if isinstance(self.backbone_config, dict):
+            self.backbone_config = self.by_model_type[self.backbone_config["model_type"]](**self.backbone_config)
+        self.id2label = self.id2label or self.backbone_config.id2label
+        self.label2id = self.label2id or self.backbone_config.label2id
+        super().__post_init__(**kwargs)
+
+    @property
+    def innermost(self) -> BackboneConfig:
+        return self.backbone_config.innermost
+
+    @property
+    def generative(self) -> bool:
+        return self.backbone_config.generative
+
+    @property
+    def hidden_size(self) -> int:
+        return self.backbone_config.hidden_size
+
+
+def answer_list_fields(answers: Sequence[str]) -> dict[str, Any]:
+    return {"id2label": dict(enumerate(answers)), "label2id": {answer: label for label, answer in enumerate(answers)}}

@@ -1,0 +1,117 @@
+"""The UpDn backbone: the question attends over image regions, and the two are multiplied."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from transformers import AutoModel
+
+from robust_vqa.backbones.configuration_updn import UpDnConfig
+from robust_vqa.backbones.layers_vqa import answer_classifier, projection, soft_cross_entropy
+from robust_vqa.backbones.modeling_vqa import Encoded, VQABackbone, VQAOutput
+from robust_vqa.backbones.region_encoder import RegionEncoder, cell_centres
+
+
+class RecurrentQuestionEncoder(nn.Module):
+    """A text model's word embeddings under a one-layer GRU."""
+
+    def __init__(self, config: UpDnConfig, text_model: Any) -> None:
+        super().__init__()
+        pretrained = text_model.get_input_embeddings()
+        self.embeddings = nn.Embedding.from_pretrained(pretrained.weight.data, freeze=not config.train_text_model)
+        self.prepare = nn.Sequential(nn.LayerNorm(pretrained.embedding_dim), nn.Dropout(config.dropout))
+        self.gru = nn.GRU(pretrained.embedding_dim, config.hidden_size, batch_first=True)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        # Packing the ids, not the embeddings, keeps padding out of every layer.
+        ids = pack_padded_sequence(input_ids, attention_mask.sum(-1).cpu(), batch_first=True, enforce_sorted=False)
+        states, _ = self.gru(ids._replace(data=self.prepare(self.embeddings(ids.data))))
+        return pad_packed_sequence(states, batch_first=True, total_length=input_ids.shape[1])[0]
+
+
+class TransformerQuestionEncoder(nn.Module):
+    """A whole Transformers text model."""
+
+    def __init__(self, config: UpDnConfig, text_model: Any) -> None:
+        super().__init__()
+        text_model.pooler = None  # It would never get a gradient, which DDP does not allow.
+        self.text_model = text_model.requires_grad_(config.train_text_model)
+        self.resize = nn.Linear(text_model.config.hidden_size, config.hidden_size)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.resize(self.text_model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state)
+
+
+class UpDnForVQA(VQABackbone):
+    """UpDn. The constructor gives random encoders unless handed pretrained ones, as `build_updn` does."""
+
+    config_class = UpDnConfig
+
+    def __init__(self, config: UpDnConfig, vision_encoder: Any = None, text_model: Any = None) -> None:
+        super().__init__(config)
+        if vision_encoder is None:
+            vision_encoder = AutoModel.from_config(config.vision_encoder_config, dtype=None)
+        if text_model is None:
+            text_model = AutoModel.from_config(config.text_model_config, dtype=None)
+        width = config.hidden_size
+        question_encoder = TransformerQuestionEncoder if config.whole_text_model else RecurrentQuestionEncoder
+
+        self.region_encoder = RegionEncoder(vision_encoder, config.grid_size)
+        self.question_encoder = question_encoder(config, text_model)
+        self.region_norm = nn.LayerNorm(self.region_encoder.channels, elementwise_affine=False)
+        self.region_projection = nn.Linear(self.region_encoder.channels, width)
+        self.position_projection = nn.Linear(2, width, bias=False)
+        self.word_projection = nn.Linear(width, width)
+
+        self.attention_regions = projection(width, width)
+        self.attention_question = projection(width, width)
+        self.attention_dropout = nn.Dropout(config.dropout)
+        self.attention_weights = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
+        self.joint_regions = projection(width, width)
+        self.joint_question = projection(width, width)
+        if config.answer_head:
+            self.classifier = answer_classifier(width, config.num_labels, config.classifier_dropout)
+        self.post_init()
+
+    def drop_answer_head(self) -> None:
+        if self.config.answer_head:
+            del self.classifier
+        super().drop_answer_head()
+
+    def image_encoder_modules(self) -> list[nn.Module]:
+        return [self.region_encoder]
+
+    def extract_image_features(self, inputs: Mapping[str, Any]) -> list[Tensor]:
+        return list(self.region_encoder(inputs["pixel_values"]))
+
+    def encode_words(self, inputs: Mapping[str, Any]) -> Tensor:
+        return self.word_projection(self.question_encoder(inputs["input_ids"], inputs["attention_mask"]))
+
+    def encode_regions(self, inputs: Mapping[str, Any]) -> Tensor:
+        features = inputs["image_features"].to(self.region_projection.weight.dtype)
+        centres = cell_centres(inputs["image_grid"], features.shape[1]).to(features.dtype)
+        return self.region_projection(self.region_norm(features)) + self.position_projection(centres)
+
+    def fuse(self, encoded: Encoded) -> VQAOutput:
+        # The mean over all words, not the last state, so that what a method does to any word counts.
+        word_mask = encoded.word_mask[..., None]
+        question = (encoded.words * word_mask).sum(1) / word_mask.sum(1)  # [questions, width]
+
+        # w . (F(v) * F(q)) = F(v) . (w * F(q)), which needs no [questions, regions, width] product.
+        query = self.attention_dropout(self.attention_question(question)) * self.attention_weights
+        keys = self.attention_regions(encoded.regions).index_select(0, encoded.image_index)
+        scores = (query[:, None] @ keys.mT).float()  # [questions, 1, regions]
+        attention = scores.masked_fill(~encoded.region_mask[encoded.image_index, None], -torch.inf).softmax(-1)
+        regions = encoded.regions.index_select(0, encoded.image_index)
+        attended = (attention.to(regions.dtype) @ regions).squeeze(1)
+
+        joint = self.joint_question(question) * self.joint_regions(attended)
+        if not self.config.answer_head:
+            return VQAOutput(joint=joint)
+        logits = self.classifier(joint)
+        labels, terms = encoded.inputs.get("labels"), None
+        if labels is not None:
+            terms = {"vqa": soft_cross_entropy(logits, labels, encoded.inputs["answer_scores"])}
+        return VQAOutput(logits=logits, joint=joint, loss_terms=terms)

@@ -1,0 +1,96 @@
+"""Saving and loading, for every model of this package."""
+
+import copy
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from safetensors.torch import load_file
+from torch import nn
+from transformers import PreTrainedModel
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+
+from robust_vqa.backbones.configuration_vqa import VQAConfig
+from robust_vqa.errors import InputError
+from robust_vqa.hub.bundler import bundle_code
+
+ENTRY_MODULE = "modeling_robust_vqa"
+AUTO_MODELS = ("AutoModel", "AutoModelForVisualQuestionAnswering")
+DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
+BASE_MODEL_OPTIONS = ("attn_implementation", "device_map", "dtype", "load_in_4bit")
+
+
+class VQAPreTrainedModel(PreTrainedModel):
+    """A model whose checkpoints carry their inference code, and either load whole or fail.
+
+    Where `config.adapter_only` is set, the base model's weights stay out of the checkpoint and are fetched by name.
+    """
+
+    by_model_type: ClassVar[dict[str, type[Any]]] = {}
+    # The losses are means, so Trainer has to scale them for gradient accumulation.
+    accepts_loss_kwargs = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.config_class is not None:
+            cls.by_model_type.setdefault(cls.config_class.model_type, cls)
+
+    @classmethod
+    def from_base_models(cls, config: VQAConfig, **options: Any) -> Self:
+        """Build a model with the pretrained parts that `config` names, and fresh layers around them."""
+        raise NotImplementedError
+
+    def init_weights(self) -> None:
+        """Do nothing: layers initialise themselves, and a second pass would re-randomise a wrapped model's LoRA."""
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """Do nothing: a weight that a checkpoint lacks is an error, not something to fill in."""
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
+        """Do nothing: `save_pretrained` always bundles the code, and Transformers' own copying would undo it."""
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
+    ) -> None:
+        if is_main_process:
+            folder = Path(save_directory)
+            folder.mkdir(parents=True, exist_ok=True)
+            models = [type(module) for module in self.modules() if isinstance(module, VQAPreTrainedModel)]
+            bundle_code([*models, type(self.config)], folder, ENTRY_MODULE)
+            self.config.auto_map = {
+                "AutoConfig": f"{ENTRY_MODULE}.{type(self.config).__name__}",
+                **dict.fromkeys(AUTO_MODELS, f"{ENTRY_MODULE}.{type(self).__name__}"),
+            }
+        # Keys keep their in-memory names, which is what Trainer expects when it resumes.
+        super().save_pretrained(save_directory, is_main_process, **{**kwargs, "save_original_format": False})
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: str | os.PathLike[str], *, config: Any = None, **kwargs: Any) -> Any:
+        """Load a checkpoint. One on a vision-language model also takes `load_in_4bit=True` or `False`."""
+        download = {key: kwargs[key] for key in DOWNLOAD_OPTIONS if key in kwargs}
+        location = {key: kwargs[key] for key in ("revision", "subfolder") if key in kwargs}
+        if config is None:
+            overrides = {key: kwargs.pop(key) for key in cls.config_class.options() if key in kwargs}
+            config = cls.config_class.from_pretrained(name_or_path, **download, **location, **overrides)
+        wants_report = kwargs.pop("output_loading_info", False)
+
+        if config.adapter_only:
+            options = {key: kwargs[key] for key in BASE_MODEL_OPTIONS if kwargs.get(key) not in (None, "auto")}
+            model = cls.from_base_models(copy.deepcopy(config), **download, **options).eval()
+            weights = load_file(cached_file(name_or_path, SAFE_WEIGHTS_NAME, **download, **location))
+            report = model.load_state_dict(weights, strict=False)._asdict()
+        else:
+            model, report = super().from_pretrained(name_or_path, config=config, output_loading_info=True, **kwargs)
+        model.require_whole_checkpoint(report["missing_keys"], report["unexpected_keys"])
+        return (model, report) if wants_report else model
+
+    def require_whole_checkpoint(self, missing_keys: Iterable[str], unexpected_keys: Iterable[str]) -> None:
+        problems = {"lacks": set(missing_keys) - set(self._keys_to_ignore_on_save), "has unknown": set(unexpected_keys)}
+        for problem, keys in problems.items():
+            if keys:
+                raise InputError(
+                    f"The checkpoint {problem} weights ({len(keys)}, such as {min(keys)}). "
+                    "Its weights and its config.json do not belong together: copy or download it again."
+                )

@@ -1,0 +1,1 @@
+"""Checkpoints: saving them with their inference code, loading them, and answering from them."""

@@ -1,0 +1,66 @@
+"""From model inputs to answers in words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor
+
+from robust_vqa.backbones.modeling_vqa import VQABackbone, stack_image_features
+from robust_vqa.backbones.processing_vqa import VQAProcessor
+
+
+class Answer(TypedDict):
+    answer: str
+    score: float
+
+
+def to_device(inputs: Mapping[str, Tensor], model: VQABackbone) -> dict[str, Tensor]:
+    return {name: value.to(model.device) for name, value in inputs.items()}
+
+
+def answer_logits(model: VQABackbone, inputs: Mapping[str, Tensor]) -> Tensor:
+    # Not through `forward`, which Accelerate wraps in mixed precision: answers would then vary with the batch.
+    return model.fuse(model.encode(to_device(inputs, model))).logits.float()
+
+
+@torch.no_grad()
+def rank_answers(
+    model: VQABackbone, processor: VQAProcessor, inputs: Mapping[str, Tensor], top_k: int = 1
+) -> list[list[Answer]]:
+    """Return each question's best answers. A generative model gives one, scored by its tokens' joint probability."""
+    if model.config.generative:
+        generated = model.generate(**to_device(inputs, model))
+        texts = processor.tokenizer.batch_decode(generated.sequences, skip_special_tokens=True)
+        scores = generated.log_probabilities.exp().tolist()
+        return [[Answer(answer=text.strip(), score=score)] for text, score in zip(texts, scores, strict=True)]
+
+    logits = answer_logits(model, inputs)
+    best = logits.topk(min(top_k, logits.shape[-1])).indices
+    probabilities = (logits / model.config.score_temperature).softmax(-1).gather(-1, best)
+    return [
+        [Answer(answer=model.config.id2label[label], score=score) for label, score in zip(labels, scores, strict=True)]
+        for labels, scores in zip(best.tolist(), probabilities.tolist(), strict=True)
+    ]
+
+
+def ask(
+    model: VQABackbone,
+    processor: VQAProcessor,
+    image: Any,
+    questions: str | Sequence[str],
+    top_k: int = 1,
+    batch_size: int = 64,
+) -> list[list[Answer]]:
+    """Answer any number of questions about one picture, which is encoded once."""
+    questions = [questions] if isinstance(questions, str) else list(questions)
+    image_inputs = processor.encode_images([image])
+    if model.config.shares_images:
+        image_inputs = stack_image_features(model.extract_image_features(to_device(image_inputs, model)))
+    else:
+        batch_size = 1
+    answers = []
+    for start in range(0, len(questions), batch_size):
+        inputs = image_inputs | processor.encode_questions(questions[start : start + batch_size])
+        answers += rank_answers(model, processor, inputs, top_k)
+    return answers

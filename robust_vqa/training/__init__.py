@@ -1,0 +1,8 @@
+"""Training and evaluation for any backbone, with or without a method around it."""
+
+from robust_vqa.training.arguments import VQATrainingArguments
+from robust_vqa.training.prediction import predict_split
+from robust_vqa.training.targets import list_answers
+from robust_vqa.training.trainer import VQATrainer
+
+__all__ = ["VQATrainer", "VQATrainingArguments", "list_answers", "predict_split"]

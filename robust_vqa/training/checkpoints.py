@@ -1,0 +1,41 @@
+"""Checkpoints to resume from."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import broadcast
+from transformers import TrainerCallback
+from transformers.trainer import TRAINER_STATE_NAME
+
+
+class TimedCheckpoints(TrainerCallback):
+    """Saves by the clock: a short run writes nothing, and a long one loses little when it is killed."""
+
+    def __init__(self, minutes: float) -> None:
+        self.seconds = 60 * minutes
+        self.last_save = time.monotonic()
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        self.last_save = time.monotonic()
+
+    on_save = on_train_begin
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        due = time.monotonic() - self.last_save >= self.seconds
+        if args.world_size > 1:  # Clocks differ, and all processes have to save together.
+            due = bool(broadcast(torch.tensor(int(due), device=args.device)))
+        control.should_save = control.should_save or due
+
+
+def last_complete_checkpoint(folder: Path) -> Path | None:
+    """Trainer writes its state file last, so a checkpoint without a whole one was cut short."""
+    steps = {}
+    for path in folder.glob(f"checkpoint-*/{TRAINER_STATE_NAME}"):
+        try:
+            steps[path.parent] = json.loads(path.read_text(encoding="utf-8"))["global_step"]
+        except json.JSONDecodeError:
+            continue
+    return max(steps, key=steps.__getitem__, default=None)

@@ -1,0 +1,85 @@
+"""Image features on disk: memory-mapped safetensors shards, with one tensor per image."""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from robust_vqa.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# A shard is written when it reaches either limit, which bounds what an interruption loses.
+SHARD_BYTES = 256 * 2**20
+SHARD_SECONDS = 30
+
+
+class FeatureStore:
+    """Maps keys to tensors. Shards appear atomically and never change, so several runs can share a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.shard_of: dict[str, Path] = {}
+        self.open_shards: dict[Path, Any] = {}
+        folder.mkdir(parents=True, exist_ok=True)
+        self.rescan()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"open_shards": {}}  # Loader workers map the files again.
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.shard_of
+
+    def __getitem__(self, key: str) -> Tensor:
+        return self.open_shard(self.shard_of[key]).get_tensor(key)
+
+    def open_shard(self, path: Path) -> Any:
+        if path not in self.open_shards:
+            self.open_shards[path] = safe_open(path, framework="pt")
+        return self.open_shards[path]
+
+    def rescan(self) -> None:
+        for path in sorted(set(self.folder.glob("*.safetensors")) - set(self.open_shards)):
+            try:
+                self.shard_of.update(dict.fromkeys(self.open_shard(path).keys(), path))
+            except SafetensorError:
+                logger.warning(f"{path} is damaged. Its features will be computed again.")
+                path.unlink(missing_ok=True)
+
+    def add(self, items: Iterable[tuple[str, Tensor]]) -> None:
+        pending: dict[str, Tensor] = {}
+        size, started = 0, time.monotonic()
+        try:
+            for key, tensor in items:
+                pending[key] = tensor
+                size += tensor.nbytes
+                if size >= SHARD_BYTES or time.monotonic() - started >= SHARD_SECONDS:
+                    full, pending, size, started = pending, {}, 0, time.monotonic()
+                    self.write_shard(full)
+        finally:
+            # Also after a broken picture or Ctrl-C: the features so far are good.
+            if pending:
+                self.write_shard(pending)
+
+    def write_shard(self, tensors: dict[str, Tensor]) -> None:
+        partial = self.folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            with partial.open("wb") as file:
+                file.write(save(tensors))
+                file.flush()
+                os.fsync(file.fileno())
+            partial.rename(partial.with_suffix(".safetensors"))
+        except OSError as error:
+            raise InputError(
+                f"Cannot write image features to {self.folder}: {error.strerror}. Free some space, point "
+                "ROBUST_VQA_CACHE at another disk, or pass --no_feature_cache."
+            ) from error
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,180 @@
+"""Where a batch's images come from: the feature cache, or the pictures themselves."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+import xxhash
+from accelerate import PartialState
+from PIL import Image
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from robust_vqa.backbones.modeling_vqa import VQABackbone, stack_image_features
+from robust_vqa.backbones.processing_vqa import VQAProcessor
+from robust_vqa.cache import cache_folder
+from robust_vqa.data.pictures import open_picture
+from robust_vqa.data.schema import VQAData
+from robust_vqa.errors import InputError
+from robust_vqa.hardware import usable_cores
+from robust_vqa.hub.answering import to_device
+from robust_vqa.training.feature_store import FeatureStore
+from robust_vqa.training.targets import iterate_columns
+
+logger = logging.getLogger(__name__)
+
+# Raise this whenever the same picture and encoder would give other features.
+CACHE_VERSION = 1
+# Settings that saving and loading change, and that do not change the features.
+VOLATILE_SETTINGS = {"_name_or_path", "architectures", "auto_map", "dtype", "processor_class", "transformers_version"}
+DISK_SHARE = 0.9
+
+
+class ImageSource(Protocol):
+    def batch(self, image_ids: Sequence[str]) -> dict[str, Tensor]:
+        """Model inputs for these images."""
+
+
+class Pictures:
+    """The pictures of some splits, opened and processed on demand."""
+
+    def __init__(self, data: VQAData, splits: Sequence[str], processor: VQAProcessor) -> None:
+        self.splits = {name: data.splits[name] for name in splits}
+        self.processor = processor
+        paths = dict(iterate_columns(data.images, "image_id", "path"))
+        self.paths = {key: paths[key] for split in self.splits.values() for key in split.unique("image_id")}
+
+    def fault(self, image_id: str, problem: object) -> InputError:
+        name, question_id = next(
+            (name, question_id)
+            for name, split in self.splits.items()
+            for question_id, key in iterate_columns(split, "question_id", "image_id")
+            if key == image_id
+        )
+        return InputError(f"Question {question_id} of the {name} split: {problem}")
+
+    def open(self, image_id: str) -> Image.Image:
+        try:
+            return open_picture(self.paths[image_id])
+        except InputError as error:
+            raise self.fault(image_id, error) from error
+
+    def digest(self, image_id: str) -> str:
+        try:
+            return xxhash.xxh3_128_hexdigest(Path(self.paths[image_id]).read_bytes())
+        except OSError as error:
+            raise self.fault(image_id, f"{error}. Restore the picture, or correct its path.") from error
+
+    def batch(self, image_ids: Sequence[str]) -> dict[str, Tensor]:
+        return self.processor.encode_pictures([self.open(image_id) for image_id in image_ids])
+
+    def check_all(self) -> None:
+        """Decode every picture now, so that a broken one cannot stop the run later."""
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            sizes = pool.map(lambda image_id: self.open(image_id).size, self.paths)
+            for _ in tqdm(sizes, desc="Checking pictures", total=len(self.paths), unit="image", delay=1):
+                pass
+
+
+class CachedFeatures:
+    def __init__(self, store: FeatureStore, digests: Mapping[str, str]) -> None:
+        self.store = store
+        self.digests = digests
+
+    def batch(self, image_ids: Sequence[str]) -> dict[str, Tensor]:
+        return stack_image_features([self.store[self.digests[image_id]] for image_id in image_ids])
+
+
+def without_volatile(settings: Any) -> Any:
+    if not isinstance(settings, dict):
+        return settings
+    return {str(key): without_volatile(value) for key, value in settings.items() if key not in VOLATILE_SETTINGS}
+
+
+def encoder_fingerprint(model: VQABackbone, processor: VQAProcessor, autocast: bool) -> str:
+    """Hash all that decides the features: the encoder's actual weights and settings, preprocessing and precision."""
+    digest = xxhash.xxh3_128(f"{CACHE_VERSION} {autocast}".encode())
+    settings = [json.loads(processor.image_processor.to_json_string())]
+    for module in model.image_encoder_modules():
+        settings += [module.extra_repr(), module.config.to_dict() if hasattr(module, "config") else None]
+        for weight in module.state_dict().values():
+            digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+    digest.update(json.dumps([without_volatile(item) for item in settings], sort_keys=True, default=str).encode())
+    return digest.hexdigest()
+
+
+def compute_features(
+    model: VQABackbone, pictures: Pictures, image_ids: Sequence[str], autocast: bool
+) -> Iterator[Tensor]:
+    """Yield each image's features in 16 bits."""
+    on_cpu = model.device.type == "cpu"
+    size = model.config.innermost.cpu_image_batch if on_cpu else 32
+    batches = [image_ids[start : start + size] for start in range(0, len(image_ids), size)]
+    window = 1 if on_cpu else min(8, usable_cores())
+    with ThreadPoolExecutor(window) as pool:
+        # An accelerator would wait for the pictures unless they are decoded ahead of it.
+        ahead = [] if on_cpu else [pool.submit(pictures.batch, batch) for batch in batches[:window]]
+        for number, batch in enumerate(batches):
+            inputs = pictures.batch(batch) if on_cpu else ahead.pop(0).result()
+            if not on_cpu and number + window < len(batches):
+                ahead.append(pool.submit(pictures.batch, batches[number + window]))
+            with torch.autocast(model.device.type, torch.bfloat16, enabled=autocast):
+                grids = model.extract_image_features(to_device(inputs, model))
+            for image_id, grid in zip(batch, grids, strict=True):
+                grid = grid.to("cpu", torch.bfloat16 if grid.dtype == torch.bfloat16 else torch.float16, copy=True)
+                if not grid.isfinite().all():
+                    raise pictures.fault(image_id, "its image features do not fit 16 bits. Pass --no_feature_cache.")
+                yield grid.contiguous()
+
+
+def fill_store(
+    store: FeatureStore, model: VQABackbone, pictures: Pictures, digests: Mapping[str, str], autocast: bool
+) -> None:
+    """Compute this process's share of the missing features, unless they would not fit on the disk."""
+    state = PartialState()
+    # Shares follow from the digests alone, as processes may see different parts of the store already filled.
+    missing = {digest: image_id for image_id, digest in digests.items() if digest not in store}
+    share = {key: missing[key] for key in missing if int(key, 16) % state.num_processes == state.process_index}
+    if not share:
+        return
+    features = compute_features(model, pictures, list(share.values()), autocast)
+    first = next(features)
+    needed, free = first.nbytes * len(missing), shutil.disk_usage(store.folder).free
+    if needed > DISK_SHARE * free:
+        logger.warning(
+            f"Image features need about {needed / 1e9:.1f} GB, and {store.folder} has {free / 1e9:.1f} GB free. "
+            "They will be computed again in every batch; point ROBUST_VQA_CACHE at a larger disk to avoid that."
+        )
+        return
+    label = f"Caching image features ({needed / 1e6:,.0f} MB)"
+    keys = tqdm(share, desc=label, unit="image", disable=not state.is_local_main_process)
+    store.add((key, first if number == 0 else next(features)) for number, key in enumerate(keys))
+
+
+def open_images(
+    model: VQABackbone,
+    processor: VQAProcessor,
+    data: VQAData,
+    splits: Sequence[str],
+    *,
+    cache: bool = True,
+    bf16: bool = False,
+) -> ImageSource:
+    """Make the images of `splits` ready for batches. Every picture has been read by the time this returns."""
+    pictures = Pictures(data, splits, processor)
+    if cache and model.config.shares_images:
+        autocast = bf16 and next(model.image_encoder_modules()[0].parameters()).dtype == torch.float32
+        store = FeatureStore(cache_folder("features") / encoder_fingerprint(model, processor, autocast))
+        digests = {image_id: pictures.digest(image_id) for image_id in pictures.paths}
+        fill_store(store, model, pictures, digests, autocast)
+        PartialState().wait_for_everyone()
+        store.rescan()
+        if all(digest in store for digest in digests.values()):
+            return CachedFeatures(store, digests)
+    pictures.check_all()
+    return pictures

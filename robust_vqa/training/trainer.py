@@ -1,0 +1,151 @@
+"""The trainer that both methods' trainers extend."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from torch import Tensor
+from transformers import Trainer
+from transformers.trainer import TRAINING_ARGS_NAME
+
+from robust_vqa.backbones.modeling_vqa import VQABackbone
+from robust_vqa.backbones.processing_vqa import VQAProcessor
+from robust_vqa.data.schema import VQAData
+from robust_vqa.errors import InputError
+from robust_vqa.metrics import is_labelled, score_predictions
+from robust_vqa.training.arguments import VQATrainingArguments
+from robust_vqa.training.checkpoints import TimedCheckpoints
+from robust_vqa.training.collator import VQACollator
+from robust_vqa.training.images import open_images
+from robust_vqa.training.prediction import fit_score_temperature, predict_split
+from robust_vqa.training.sampler import ImageGroupedSampler, image_numbers
+from robust_vqa.training.targets import SoftTargets, TextTargets, iterate_columns, list_answers
+
+logger = logging.getLogger(__name__)
+
+
+def labelled_rows(questions: Dataset) -> Dataset:
+    rows = [row for row, (answers,) in enumerate(iterate_columns(questions, "answers")) if answers]
+    if not rows:
+        raise InputError("The training split has no answers. Name their column with --answer_column.")
+    if len(rows) == len(questions):
+        return questions
+    logger.warning(f"Training leaves out {len(questions) - len(rows):,} question(s) that have no answer.")
+    return questions.select(rows)
+
+
+class VQATrainer(Trainer):
+    """Trains on `data`'s `train` split in batches grouped by image, and logs each loss term by name.
+
+    Building it reads every picture of every split, so that a broken one stops the run before training.
+    """
+
+    loss_is_scaled_for_ga = False
+
+    def __init__(
+        self,
+        model: VQABackbone,
+        args: VQATrainingArguments,
+        data: VQAData,
+        processing_class: VQAProcessor,
+        **kwargs: Any,
+    ) -> None:
+        self.data = data
+        self.recorded: dict[str, tuple[Any, int]] = {}
+        super().__init__(
+            model=model,
+            args=args,
+            train_dataset=labelled_rows(data.splits["train"]),
+            eval_dataset=data.splits.get("validation"),
+            processing_class=processing_class,
+            **kwargs,
+        )
+        if args.save_minutes > 0:
+            self.add_callback(TimedCheckpoints(args.save_minutes))
+
+        # Held-out images are encoded at the model's own precision, so scores are those that a reloaded model gets.
+        held_out = [split for split in data.splits if split != "train"]
+        self.held_out_images = open_images(model, processing_class, data, held_out, cache=args.feature_cache)
+        self.train_images = open_images(
+            model, processing_class, data, ["train"], cache=args.feature_cache, bf16=bool(args.bf16)
+        )
+        self.targets: SoftTargets | TextTargets
+        if model.config.generative:
+            self.targets = TextTargets(processing_class, list_answers(data, sys.maxsize), data.metric)
+        else:
+            answers = [model.config.id2label[label] for label in range(model.config.num_labels)]
+            self.targets = SoftTargets(answers, data.metric)
+        self.data_collator = VQACollator(processing_class, self.train_images, model.config.shares_images, self.targets)
+
+    def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Any:
+        if self.args.train_sampling_strategy != "random":
+            return super()._get_train_sampler(train_dataset)
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return ImageGroupedSampler(image_numbers(self.train_dataset), self.args.questions_per_image, seed)
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        outputs = model(**inputs)
+        self.record({f"loss_{name}": term for name, term in outputs["loss_terms"].items()})
+        return (outputs["loss"], outputs) if return_outputs else outputs["loss"]
+
+    def record(self, values: Mapping[str, Tensor]) -> None:
+        """Add values to the next log entry, which shows their means. They stay on the device until then."""
+        for name, value in values.items():
+            total, count = self.recorded.get(name, (0.0, 0))
+            self.recorded[name] = (total + value.detach().float(), count + 1)
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs or "train_loss" in logs:
+            for name, (total, count) in sorted(self.recorded.items()):
+                logs[name] = self.accelerator.gather((total / count)[None]).mean().item()
+            self.recorded.clear()
+        super().log(logs, start_time)
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        """Count nothing: Trainer's estimate walks every parameter at every step, and knows nothing of shared images."""
+        return 0
+
+    def predict(self, split: str) -> dict[str, str]:
+        """Return question id -> answer for one split of the data."""
+        if split not in self.data.splits:
+            raise InputError(f"There is no {split} split. The data has: {', '.join(self.data.splits)}.")
+        images = self.train_images if split == "train" else self.held_out_images
+        batch_size = self.args.per_device_eval_batch_size
+        return predict_split(self.model, self.processing_class, self.data, split, batch_size, images)
+
+    def evaluate(
+        self, eval_dataset: str | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Score a split, given by name (`validation` by default), with the data's own metric."""
+        if not isinstance(eval_dataset, str | None):
+            raise InputError("Put the split into the trainer's `data`, and give `evaluate` its name.")
+        split = eval_dataset or "validation"
+        scores = score_predictions(self.data, split, self.predict(split))
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items() if name != "metric"}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        """Train, then calibrate the answers' scores on the validation split."""
+        result = super().train(*args, **kwargs)
+        validation = self.data.splits.get("validation")
+        if not self.model.config.generative and validation is not None and is_labelled(validation):
+            shares_images = self.model.config.shares_images
+            collator = VQACollator(self.processing_class, self.held_out_images, shares_images, self.targets)
+            batch_size = self.args.per_device_eval_batch_size
+            self.model.config.score_temperature = fit_score_temperature(self.model, collator, validation, batch_size)
+        return result
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        super().save_model(output_dir, _internal_call)
+        if self.args.should_save:  # A pickle, which neither loading nor resuming reads.
+            Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        self.model.require_whole_checkpoint(load_result.missing_keys, load_result.unexpected_keys)

@@ -1,0 +1,61 @@
+"""`robust-vqa evaluate`: answer one split with a saved model, and score the answers."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from robust_vqa.data.arguments import DataArguments, add_data_arguments
+from robust_vqa.errors import InputError
+from robust_vqa_cli.output import print_scores
+from robust_vqa_cli.saved_model import add_model_arguments, load_model, positive
+
+logger = logging.getLogger(__name__)
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="robust-vqa evaluate", description="Answer a split, and score the answers.")
+    add_model_arguments(parser)
+    parser.add_argument("--split", help="Our name for it or the benchmark's (default: the test split).")
+    parser.add_argument(
+        "--predictions",
+        type=Path,
+        help="Write the answers to this new file, in the format of the benchmark's server. "
+        "An unlabelled split's go to SPLIT_predictions.json by default.",
+    )
+    parser.add_argument("--batch_size", type=positive, default=64, help="Questions answered at once.")
+    parser.add_argument("--no_feature_cache", action="store_true", help="Keep no image features on disk.")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    add_data_arguments(parser)
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str]) -> None:
+    args = parse(argv)
+    from robust_vqa.data import load_split
+    from robust_vqa.metrics import is_labelled, score_predictions, write_predictions
+
+    data = load_split(DataArguments.from_namespace(args), args.split, with_objects=False)
+    (split,) = data.splits
+    labelled = is_labelled(data.splits[split])
+    target = args.predictions or (None if labelled else Path(f"{split}_predictions.json"))
+    if target and target.exists():
+        raise InputError(f"{target} already exists. Remove it, or name another file with --predictions.")
+    model, processor = load_model(args.model, args.load_in_4bit)
+
+    from accelerate import PartialState
+
+    from robust_vqa.training import predict_split
+    from robust_vqa.training.images import open_images
+
+    images = open_images(model, processor, data, [split], cache=not args.no_feature_cache)
+    predictions = predict_split(model, processor, data, split, args.batch_size, images)
+    if not PartialState().is_main_process:
+        return
+    if target:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_predictions(target, data, split, predictions)
+        logger.info(f"Wrote {len(predictions):,} answers to {target}.")
+    if labelled:
+        print_scores(score_predictions(data, split, predictions), args.json)
+    else:
+        print_scores({"questions": len(predictions), "predictions": str(target)}, args.json)

@@ -1,0 +1,83 @@
+"""A run's output folder: what goes into it, and when it may be reused."""
+
+import json
+import logging
+import platform
+import shutil
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from robust_vqa.errors import InputError
+from robust_vqa.hardware import usable_cores
+from robust_vqa.training.checkpoints import last_complete_checkpoint
+from robust_vqa_cli.run_arguments import Arguments
+
+logger = logging.getLogger(__name__)
+
+RECORD_NAME = "run_arguments.json"
+# Written last, so it marks a run as finished.
+FINISHED_NAME = "train_results.json"
+RESULT_PATTERNS = ("eval_results.json", "test*_results.json", "test*_predictions.json", FINISHED_NAME)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    partial.replace(path)
+
+
+def find_resume_point(arguments: Arguments) -> Path | None:
+    """Refuse a folder that holds something to lose. Return the checkpoint of an unfinished run of this command."""
+    folder, asked = Path(arguments.training.output_dir), arguments.training.resume_from_checkpoint
+    remedy = "Choose another --output_dir, or pass --overwrite_output_dir."
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose another --output_dir.")
+    named = Path(asked) if asked and asked.lower() != "true" else None
+    if named and not (named / "trainer_state.json").is_file():
+        raise InputError(
+            f"{named} is not a complete checkpoint. Without --resume_from_checkpoint, the last one is used."
+        )
+    if arguments.run.overwrite_output_dir or not folder.exists():
+        return named
+    if (folder / FINISHED_NAME).exists():
+        raise InputError(f"{folder} holds a finished run. {remedy}")
+    if not (folder / RECORD_NAME).exists():
+        if any(path.suffix != ".log" for path in folder.iterdir()):
+            raise InputError(f"{folder} is not empty, and is not an unfinished run. {remedy}")
+        return named
+    checkpoint = named or last_complete_checkpoint(folder)
+    before = json.loads((folder / RECORD_NAME).read_text(encoding="utf-8"))["chosen"]
+    now = arguments.record()["chosen"]
+    changed = [f"--{name}" for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
+    if checkpoint and changed and not named:
+        raise InputError(
+            f"{folder} holds an unfinished run with another {', '.join(changed)}. Repeat its command to resume it. {remedy}"
+        )
+    return checkpoint
+
+
+def start_run(arguments: Arguments, resume_point: Path | None) -> None:
+    """Record the run. Call it when every check has passed, since it clears an earlier run's results."""
+    folder = Path(arguments.training.output_dir)
+    folder.mkdir(parents=True, exist_ok=True)
+    if resume_point:
+        logger.info(f"Resuming from {resume_point}.")
+    if (folder / RECORD_NAME).exists():
+        for path in (path for pattern in RESULT_PATTERNS for path in folder.glob(pattern)):
+            path.unlink()
+        for path in () if resume_point else folder.glob("checkpoint-[0-9]*"):
+            shutil.rmtree(path)
+    device = arguments.training.device
+    environment = {
+        "device": torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{device.type} {platform.machine()}",
+        "cores": usable_cores(),
+        "processes": arguments.training.world_size,
+        **{package: version(package) for package in ("robust-vqa", "torch", "transformers")},
+    }
+    write_json(folder / RECORD_NAME, {**arguments.record(), "environment": environment})

@@ -1,0 +1,63 @@
+"""`robust-vqa train`: load, train, score and save."""
+
+import logging
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from transformers import set_seed
+
+from robust_vqa.data import load_data
+from robust_vqa.hub.card import write_card
+from robust_vqa.metrics import is_labelled, score_predictions, write_predictions
+from robust_vqa.training import VQATrainer
+from robust_vqa_cli.assembly import build_trainer
+from robust_vqa_cli.output import print_scores
+from robust_vqa_cli.run_arguments import parse_arguments
+from robust_vqa_cli.run_folder import FINISHED_NAME, find_resume_point, start_run, write_json
+
+logger = logging.getLogger(__name__)
+
+
+def score_held_out_splits(trainer: VQATrainer, folder: Path) -> dict[str, dict[str, Any]]:
+    """Write each split's results, and each test split's predictions. Return the scores by split."""
+    data, scores = trainer.data, {}
+    for split in (name for name in data.splits if name != "train"):
+        predictions = trainer.predict(split)
+        if not trainer.is_world_process_zero():
+            continue
+        if split != "validation":
+            write_predictions(folder / f"{split}_predictions.json", data, split, predictions)
+        if is_labelled(data.splits[split]):
+            scores[split] = score_predictions(data, split, predictions)
+            prefix = "eval" if split == "validation" else split
+            results = {f"{prefix}_{name}": value for name, value in scores[split].items()}
+            write_json(folder / f"{prefix}_results.json", results)
+    return scores
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse_arguments(argv)
+    training, folder = arguments.training, Path(arguments.training.output_dir)
+    resume_point = find_resume_point(arguments)
+    with training.main_process_first(desc="reading the data"):
+        data = load_data(arguments.data, with_objects="mscg" in arguments.options)
+    set_seed(training.seed)
+
+    with redirect_stdout(sys.stderr):  # Trainer prints its progress.
+        trainer = build_trainer(arguments, data)
+        trainer.accelerator.wait_for_everyone()
+        if trainer.is_world_process_zero():
+            start_run(arguments, resume_point)
+        result = trainer.train(resume_from_checkpoint=str(resume_point) if resume_point else None)
+        trainer.save_model()
+        scores = score_held_out_splits(trainer, folder)
+
+    if trainer.is_world_process_zero():
+        trainer.save_state()
+        write_card(folder, trainer.model.config, data.name, scores)
+        write_json(folder / FINISHED_NAME, result.metrics)
+        logger.info(f"Saved the model and its results in {folder}.")
+        headline = ("accuracy", "balanced_accuracy")
+        print_scores({f"{split}_{name}": scores[split][name] for split in scores for name in headline}, as_json=False)
