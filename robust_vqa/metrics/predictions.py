@@ -1,12 +1,12 @@
 """Prediction files: the VQA and GQA servers' formats, and JSON Lines."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from robust_vqa.data.readers.arrow import atomic_path
 from robust_vqa.data.readers.cells import as_text
 from robust_vqa.data.readers.json_files import reading
 from robust_vqa.data.readers.records import plain_name
@@ -38,12 +38,8 @@ def write_predictions(path: Path, data: VQAData, split: str, predictions: Mappin
 
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with atomic_path(path) as partial:
         partial.write_text(json.dumps(records) + "\n", encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def require_predictions(ids: Sequence[str], predictions: Mapping[str, str], split: str) -> None:

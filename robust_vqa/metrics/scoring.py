@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset
 
-from robust_vqa.data.readers.json_files import stream_object
+from robust_vqa.data.readers.gqa import stream_records
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.metrics.figures import COLUMNS, score_answers
@@ -100,7 +100,7 @@ def _read_choices(path: Path, predictions: Mapping[str, str]) -> dict[str, list[
     """Read GQA's valid and plausible answers. The lists are long, so each keeps only the predicted answer."""
     kinds = ("valid", "plausible")
     kept = {}
-    for question_id, record in stream_object(path):
+    for question_id, record in stream_records(path):
         if question_id in predictions:
             if not all(isinstance(record.get(kind), list) for kind in kinds):
                 raise InputError(f'{path}: question {question_id!r} needs a "valid" and a "plausible" list.')
@@ -127,7 +127,7 @@ def _entailed_answers(
     if unanswered := needed.difference(predictions):
         logger.info("Consistency is left out: %d entailed questions in %s have no prediction.", len(unanswered), path)
     elif needed := needed.difference(answers):
-        found = ((question_id, record) for question_id, record in stream_object(path) if question_id in needed)
+        found = ((question_id, record) for question_id, record in stream_records(path) if question_id in needed)
         answers |= {question_id: record["answer"] for question_id, record in found if "answer" in record}
         if absent := needed.difference(answers):
             logger.warning("Consistency is left out: %s has no answer to %d entailed questions.", path, len(absent))

@@ -85,7 +85,8 @@ def test_known_vqa_scores(score, real_data):
 
 def test_every_known_vqa_question_score(real_data):
     folder = real_data / "vqa_v2"
-    (questions,) = load_split(DataArguments(dataset="vqa-v2", data_dir=str(folder)), "train").splits.values()
+    data = load_split(DataArguments(dataset="vqa-v2", data_dir=str(folder)), "train", with_images=False)
+    questions = data.splits["train"]
     ids, references = questions["question_id"][:], questions["answers"][:]
     answers = list(map(read_predictions(folder / "predictions.json").get, ids))
     scores = question_scores(answers, references, "vqa")
