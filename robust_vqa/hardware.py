@@ -1,6 +1,8 @@
 """What this machine can do."""
 
+import ctypes
 import os
+import platform
 
 import torch
 
@@ -21,3 +23,17 @@ def restore_cpu_threads() -> None:
     launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_WORLD_SIZE" in os.environ
     if launched and os.environ.get("OMP_NUM_THREADS") == "1":
         torch.set_num_threads(max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's tensors back to the system, only to fault them in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 2**30)
+
+
+def prepare_cpu() -> None:
+    restore_cpu_threads()
+    keep_freed_memory()

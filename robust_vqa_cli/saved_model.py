@@ -31,9 +31,9 @@ def load_model(name: str, load_in_4bit: bool | None = None, **options: Any) -> t
     import modeling_pdgh  # noqa: F401
     from robust_vqa.hub.loading_errors import loading
     from robust_vqa.backbones.configuration_vqa import VQAConfig
-    from robust_vqa.hardware import restore_cpu_threads
+    from robust_vqa.hardware import prepare_cpu
 
-    restore_cpu_threads()
+    prepare_cpu()
     device = PartialState().device
     with loading("model", name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import pack_padded_sequence
 from transformers import AutoModel
 
 from robust_vqa.backbones.configuration_updn import UpDnConfig
-from robust_vqa.backbones.layers_vqa import answer_classifier, projection, soft_cross_entropy
+from robust_vqa.backbones.layers_vqa import answer_classifier, projection, rank_within, soft_cross_entropy
 from robust_vqa.backbones.modeling_vqa import Encoded, VQABackbone, VQAOutput
+from robust_vqa.backbones.recurrence import run_gru, unpack
 from robust_vqa.backbones.region_encoder import RegionEncoder, cell_centres
 
 
@@ -23,12 +24,13 @@ class RecurrentQuestionEncoder(nn.Module):
         self.embeddings = nn.Embedding.from_pretrained(pretrained.weight.data, freeze=not config.train_text_model)
         self.prepare = nn.Sequential(nn.LayerNorm(pretrained.embedding_dim), nn.Dropout(config.dropout))
         self.gru = nn.GRU(pretrained.embedding_dim, config.hidden_size, batch_first=True)
+        self.projection = nn.Linear(config.hidden_size, config.hidden_size)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         # Packing the ids, not the embeddings, keeps padding out of every layer.
         ids = pack_padded_sequence(input_ids, attention_mask.sum(-1).cpu(), batch_first=True, enforce_sorted=False)
-        states, _ = self.gru(ids._replace(data=self.prepare(self.embeddings(ids.data))))
-        return pad_packed_sequence(states, batch_first=True, total_length=input_ids.shape[1])[0]
+        states = run_gru(self.gru, ids._replace(data=self.prepare(self.embeddings(ids.data))))
+        return unpack(states._replace(data=self.projection(states.data)), input_ids.shape[1])
 
 
 class TransformerQuestionEncoder(nn.Module):
@@ -38,10 +40,10 @@ class TransformerQuestionEncoder(nn.Module):
         super().__init__()
         text_model.pooler = None  # It would never get a gradient, which DDP does not allow.
         self.text_model = text_model.requires_grad_(config.train_text_model)
-        self.resize = nn.Linear(text_model.config.hidden_size, config.hidden_size)
+        self.projection = nn.Linear(text_model.config.hidden_size, config.hidden_size)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.resize(self.text_model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state)
+        return self.projection(self.text_model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state)
 
 
 class UpDnForVQA(VQABackbone):
@@ -63,7 +65,6 @@ class UpDnForVQA(VQABackbone):
         self.region_norm = nn.LayerNorm(self.region_encoder.channels, elementwise_affine=False)
         self.region_projection = nn.Linear(self.region_encoder.channels, width)
         self.position_projection = nn.Linear(2, width, bias=False)
-        self.word_projection = nn.Linear(width, width)
 
         self.attention_regions = projection(width, width)
         self.attention_question = projection(width, width)
@@ -87,7 +88,7 @@ class UpDnForVQA(VQABackbone):
         return list(self.region_encoder(inputs["pixel_values"]))
 
     def encode_words(self, inputs: Mapping[str, Any]) -> Tensor:
-        return self.word_projection(self.question_encoder(inputs["input_ids"], inputs["attention_mask"]))
+        return self.question_encoder(inputs["input_ids"], inputs["attention_mask"])
 
     def encode_regions(self, inputs: Mapping[str, Any]) -> Tensor:
         features = inputs["image_features"].to(self.region_projection.weight.dtype)
@@ -101,11 +102,12 @@ class UpDnForVQA(VQABackbone):
 
         # w . (F(v) * F(q)) = F(v) . (w * F(q)), which needs no [questions, regions, width] product.
         query = self.attention_dropout(self.attention_question(question)) * self.attention_weights
-        keys = self.attention_regions(encoded.regions).index_select(0, encoded.image_index)
-        scores = (query[:, None] @ keys.mT).float()  # [questions, 1, regions]
-        attention = scores.masked_fill(~encoded.region_mask[encoded.image_index, None], -torch.inf).softmax(-1)
-        regions = encoded.regions.index_select(0, encoded.image_index)
-        attended = (attention.to(regions.dtype) @ regions).squeeze(1)
+        # An image's questions sit side by side, so that its regions are never copied.
+        seats = encoded.image_index, rank_within(encoded.image_index)
+        table = query.new_zeros(len(encoded.regions), int(seats[1].max()) + 1, query.shape[-1]).index_put(seats, query)
+        scores = (table @ self.attention_regions(encoded.regions).mT).float()  # [images, its questions, regions]
+        attention = scores.masked_fill(~encoded.region_mask[:, None], -torch.inf).softmax(-1)
+        attended = (attention.to(encoded.regions.dtype) @ encoded.regions)[seats]
 
         joint = self.joint_question(question) * self.joint_regions(attended)
         if not self.config.answer_head:

@@ -7,6 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from robust_vqa.backbones.layers_vqa import rank_within
+
 # Attention's cost grows with the square of a row's length, and padding's with the number of rows.
 ROW_TOKENS = 768
 NONE = -1
@@ -37,10 +39,7 @@ class Layout:
         row = image_rows[image]
         counts = torch.bincount(row, minlength=int(image_rows.max()) + 1)
         length = int(counts.max())
-        order = row.argsort(stable=True)
-        tokens = torch.arange(len(row), device=row.device)
-        place = torch.empty_like(row)
-        place[order] = row[order] * length + tokens - (counts.cumsum(0) - counts)[row[order]]
+        tokens, place = torch.arange(len(row), device=row.device), row * length + rank_within(row)
 
         def table(values: Tensor, fill: int) -> Tensor:
             return values.new_full((len(counts) * length,), fill).index_put((place,), values).view(-1, length)

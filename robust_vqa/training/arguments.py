@@ -7,7 +7,7 @@ import torch
 from transformers import TrainingArguments
 
 from robust_vqa.errors import InputError
-from robust_vqa.hardware import has_fast_bf16, restore_cpu_threads
+from robust_vqa.hardware import has_fast_bf16, prepare_cpu
 
 # What a fine-tuned vision-language model needs instead.
 VLM_TRAINING_DEFAULTS: dict[str, Any] = {
@@ -71,7 +71,7 @@ class VQATrainingArguments(TrainingArguments):
         if self.bf16 is None:
             self.bf16 = not self.fp16 and has_fast_bf16() and not (self.use_cpu and torch.cuda.is_available())
         if self.use_cpu:
-            restore_cpu_threads()
+            prepare_cpu()
         try:
             super().__post_init__()
         except ValueError as error:
