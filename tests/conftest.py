@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -22,3 +23,23 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data: set ROBUST_VQA_DATA to its folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def updn_options(tmp_path_factory):
+    import tiny
+
+    return {
+        "vision_encoder": tiny.save_vision_encoder(tmp_path_factory.mktemp("vision")),
+        "text_model": tiny.save_text_model(tmp_path_factory.mktemp("text")),
+        "hidden_size": 32,
+        "grid_size": 3,
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    """A function from a family's name to the folder of a tiny random model of it."""
+    import tiny
+
+    return functools.cache(lambda family: tiny.save_vlm(family, tmp_path_factory.mktemp(family)))

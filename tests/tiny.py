@@ -1,0 +1,151 @@
+"""Tiny random models of the real Transformers classes, saved as a user's local folders would be."""
+
+import json
+import string
+
+import numpy as np
+import torch
+import transformers as tf
+from PIL import Image
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+CORPUS = [
+    "What color is the large red circle? Is there a small blue square left of the green triangle? How many shapes",
+    "Answer with a single word or phrase. yes no user assistant User Assistant system",
+]
+QWEN_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
+    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+SMOL_TEMPLATE = (
+    "<|im_start|>{% for m in messages %}{{ m.role | capitalize }}:{% for part in m.content %}"
+    "{% if part.type == 'image' %}<image>{% elif loop.first %} {{ part.text }}{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+SPECIAL_TOKENS = [
+    *("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>"),
+    *("<|video_pad|>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"),
+]
+SHARED_PREFIX_FAMILIES = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "idefics3", "smolvlm"]
+PLAIN_FAMILIES = ["llava", "qwen3_5"]
+
+
+def picture(seed, width=64, height=48):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8))
+
+
+def save_vision_encoder(folder):
+    torch.manual_seed(0)
+    config = tf.SiglipVisionConfig(
+        hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=8
+    )
+    tf.SiglipVisionModel(config).save_pretrained(folder)
+    tf.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return str(folder)
+
+
+def save_text_model(folder):
+    torch.manual_seed(0)
+    words = sorted({word.strip("?.").lower() for line in CORPUS for word in line.split()})
+    letters = [*string.ascii_lowercase, *string.digits, *string.punctuation]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *letters, *(f"##{letter}" for letter in letters)]
+    vocabulary = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
+    tf.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    config = tf.BertConfig(
+        vocab_size=len(vocabulary), hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
+    )
+    tf.BertModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+def chat_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=384, special_tokens=SPECIAL_TOKENS, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(CORPUS, trainer)
+    return tf.GPT2Tokenizer(
+        vocab=tokenizer.get_vocab(),
+        merges=[tuple(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]],
+        eos_token="<|im_end|>",
+        pad_token="<|endoftext|>",
+        extra_special_tokens=SPECIAL_TOKENS,
+    )
+
+
+def qwen(family, text, tokenizer):
+    ids = tokenizer.convert_tokens_to_ids
+    tokens = {
+        "image_token_id": ids("<|image_pad|>"),
+        "video_token_id": ids("<|video_pad|>"),
+        "vision_start_token_id": ids("<|vision_start|>"),
+        "vision_end_token_id": ids("<|vision_end|>"),
+    }
+    text = text | {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}}
+    vision = {"depth": 2, "num_heads": 2, "patch_size": 8}
+    newer = {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
+    if family == "qwen2_vl":
+        config_class, processor_class = tf.Qwen2VLConfig, tf.Qwen2VLProcessor
+        vision |= {"embed_dim": 32, "hidden_size": 64}
+    elif family == "qwen2_5_vl":
+        config_class, processor_class = tf.Qwen2_5_VLConfig, tf.Qwen2_5_VLProcessor
+        vision |= newer | {"window_size": 32, "fullatt_block_indexes": [1]}
+    elif family == "qwen3_vl":
+        config_class, processor_class = tf.Qwen3VLConfig, tf.Qwen3VLProcessor
+        vision |= newer | {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+        text |= {"head_dim": 16, "num_hidden_layers": 3}
+    else:
+        config_class, processor_class = tf.Qwen3_5Config, tf.Qwen3VLProcessor
+        vision |= newer | {"num_position_embeddings": 16}
+        text |= {"head_dim": 64, "layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8}
+        text |= {"linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}
+    videos = tf.Qwen2VLVideoProcessor() if family.startswith("qwen2") else tf.Qwen3VLVideoProcessor()
+    images = tf.Qwen2VLImageProcessor(patch_size=8, size={"shortest_edge": 32 * 32, "longest_edge": 4096 * 4096})
+    processor = processor_class(
+        image_processor=images, tokenizer=tokenizer, video_processor=videos, chat_template=QWEN_TEMPLATE
+    )
+    return config_class(text_config=text, vision_config=vision, **tokens), processor
+
+
+def llama_based(family, text, tokenizer):
+    text, image_token_id = text | {"model_type": "llama"}, tokenizer.convert_tokens_to_ids("<image>")
+    vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    vision |= {"image_size": 32, "patch_size": 8}
+    common = {"tokenizer": tokenizer, "chat_template": SMOL_TEMPLATE}
+    if family == "llava":
+        config = tf.LlavaConfig(text_config=text, vision_config=vision, image_token_index=image_token_id)
+        images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+        options = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+        return config, tf.LlavaProcessor(image_processor=images, **common, **options)
+    name = {"idefics3": "Idefics3", "smolvlm": "SmolVLM"}[family]
+    config = getattr(tf, f"{name}Config")(
+        text_config=text, vision_config=vision, image_token_id=image_token_id, scale_factor=2, pad_token_id=0
+    )
+    images = getattr(tf, f"{name}ImageProcessor")(size={"longest_edge": 128}, max_image_size={"longest_edge": 32})
+    videos = {"video_processor": tf.SmolVLMVideoProcessor()} if family == "smolvlm" else {}
+    return config, getattr(tf, f"{name}Processor")(image_processor=images, image_seq_len=4, **common, **videos)
+
+
+def save_vlm(family, folder):
+    torch.manual_seed(0)
+    tokenizer = chat_tokenizer()
+    text = {
+        "vocab_size": len(tokenizer),
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "initializer_range": 0.1,  # large enough that positions and neighbours visibly change the logits
+        "bos_token_id": None,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+    }
+    config, processor = (qwen if family.startswith("qwen") else llama_based)(family, text, tokenizer)
+    tf.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)
