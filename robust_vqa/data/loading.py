@@ -74,8 +74,8 @@ def from_datasets(
 
     Column names are given as in `DataArguments`: `from_datasets({"train": rows}, question_column="prompt")`.
     """
-    if isinstance(splits, Dataset) or not splits:
-        raise InputError('Give the datasets by split, as in from_datasets({"train": dataset}).')
+    if not (isinstance(splits, Mapping) and splits and all(isinstance(rows, Dataset) for rows in splits.values())):
+        raise InputError('Give a datasets.Dataset for each split, as in from_datasets({"train": dataset}).')
     options: dict = {"image_dir": image_dir, "objects_file": objects_file, "metric": metric, **columns}
     args = DataArguments(dataset_name="dataset", **options)
     source = open_datasets("dataset", splits, args)

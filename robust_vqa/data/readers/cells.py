@@ -4,10 +4,12 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from typing import Any
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)*\]")
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d", "  ''\"\"", "\0\u200b\ufeff")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 
 
@@ -24,6 +26,14 @@ def as_text(value: Any) -> str:
     if isinstance(value, list | tuple | dict | bytes):
         raise ValueError(f"{repr(value)[:60]} is not a single piece of text")
     return str(value)
+
+
+def as_prose(value: Any) -> str:
+    """Also undo what word processors and web pages do to text unseen. Ids and file names are not read this way."""
+    text = as_text(value)
+    if text.isascii() and "\0" not in text:
+        return text
+    return unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY).strip()
 
 
 def as_flag(value: Any) -> bool | None:

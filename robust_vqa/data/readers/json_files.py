@@ -74,7 +74,7 @@ def _stream(path: Path, parse: Any, prefix: str) -> Iterator[Any]:
                 load_json(path)  # its error gives the line
             raise InputError(
                 f"{path} is not valid JSON shortly before byte {file.tell():,}: {str(error).splitlines()[0]} "
-                "If it was downloaded, it may be incomplete: get it again."
+                "A download may be incomplete, and NaN or Infinity is not allowed. Get or write the file again."
             ) from None
 
 
@@ -90,8 +90,11 @@ def stream_list(path: Path, key: str | None = None) -> Iterator[Any]:
 
 def stream_object(path: Path) -> Iterator[tuple[str, Any]]:
     """Yield the keys and values of a file that is one object."""
-    if not opening(path).startswith("{"):
-        raise InputError(f"{path} should hold one JSON object, with a key for each entry.")
+    if not (start := opening(path)).startswith("{"):
+        found = f"starts with {start[:20]!r}" if start else "is empty"
+        raise InputError(
+            f"{path} {found}, where JSON that opens with {{ was expected. Check that it is the right file."
+        )
     return _stream(path, ijson.kvitems, "")  # at any size, since `json` drops repeated keys in silence
 
 

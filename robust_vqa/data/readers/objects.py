@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from robust_vqa.data.readers.arrow import cached_table, with_column
+from robust_vqa.data.readers.cells import as_prose
 from robust_vqa.data.readers.json_files import stream_object
 from robust_vqa.data.schema import IMAGE_FEATURES
 from robust_vqa.errors import InputError
@@ -19,12 +20,17 @@ _LAYOUT = '{"width": 640, "height": 480, "objects": {"0": {"name": "dog", "x": 1
 
 
 def labelled_box(name: str, x: Any, y: Any, w: Any, h: Any, attributes: Any = None) -> dict:
-    left, top, width, height = float(x), float(y), float(w), float(h)
+    if not (name := as_prose(name)):
+        raise ValueError("an object has no name")
+    try:
+        left, top, width, height = float(x), float(y), float(w), float(h)
+    except (TypeError, ValueError):
+        raise ValueError(f"the box of {name} is not four numbers: {[x, y, w, h]}") from None
     if not (width >= 0 and height >= 0):
         raise ValueError(f"{name} has a width of {w} and a height of {h}")
     attributes = [attributes] if isinstance(attributes, str) else attributes or []
     box = [left, top, left + width, top + height]
-    return {"name": str(name).strip(), "attributes": [str(word).strip() for word in attributes if word], "box": box}
+    return {"name": name, "attributes": [as_prose(word) for word in attributes if word], "box": box}
 
 
 def _graph(graph: dict) -> dict:

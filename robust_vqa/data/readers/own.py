@@ -39,6 +39,6 @@ def _source(name: str, files: dict[str, Path], args: DataArguments, objects: Pat
     splits = {}
     for split, path in files.items():
         folder = as_path(args.image_dir) if args.image_dir else path.parent
-        reader = RecordReader(split, str(path), folder, args.columns, "train" in files, f"{split}/" if apart else "")
+        reader = RecordReader(split, str(path), folder, args.columns, "train" in files, apart)
         splits[split] = Split(partial(read_file, path, reader), [path])
     return Source(name, splits, objects_file=objects)

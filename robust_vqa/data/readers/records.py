@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
-from PIL import Image
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from robust_vqa.data.readers.arrow import to_table
-from robust_vqa.data.readers.cells import as_flag, as_list, as_text
+from robust_vqa.data.readers.arrow import to_table, with_column
+from robust_vqa.data.readers.cells import as_flag, as_list, as_prose, as_text
 from robust_vqa.data.readers.embedded import PictureStore
 from robust_vqa.data.readers.source import Questions
 from robust_vqa.data.schema import OPTIONAL_FEATURES
@@ -54,8 +56,10 @@ def _as_group(value: Any) -> str | None:
 
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "question": as_prose,
+    "caption": as_prose,
     "answer_type": lambda value: as_text(value).lower() or None,
-    "question_type": lambda value: as_text(value) or None,
+    "question_type": lambda value: as_prose(value) or None,
     "subset": lambda value: as_text(value) or None,
     "global_group": _as_group,
     "local_group": _as_group,
@@ -73,18 +77,23 @@ class RecordReader:
     folder: Path  # what picture names are relative to
     columns: Mapping[str, str] = field(default_factory=dict)  # role -> the name that the user gave
     beside_train: bool = False  # a training split vouches for the names given, so this one may lack answers
-    id_prefix: str = ""  # keeps apart pictures that have one name in the folders of two splits
+    ids_are_paths: bool = False  # for splits in different folders, where one name can be two pictures
 
     def __post_init__(self) -> None:
-        self._paths: dict[str, str] = {}
-        self._names: dict[str, str] = {}
+        self._image_ids: dict[str, str] = {}  # by the name in the file
+        self._paths: dict[str, str] = {}  # by image id
+        self._names: dict[str, str] = {}  # by image id: what an objects file would call the picture
         self._store = PictureStore()
         self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
 
     def read(self, records: Iterable[tuple[int, Any]], unit: str) -> Questions:
         """Read records that come with their positions in the file, counted in `unit`s."""
         positions = array("q")
-        table = to_table(self._rows(records, unit, positions))
+        try:
+            table = to_table(self._rows(records, unit, positions))
+        except UnicodeEncodeError as error:  # JSON can escape half of an emoji, which is not text
+            raise InputError(f"{self.origin}: {error.object!r} holds half of a character. Correct it there.") from None
+        table = with_column(table, "question_type", _one_spelling(table["question_type"]))
         if positions:
             self._check_columns()
         return Questions(table, self.origin, self._paths.__getitem__, None, self._names, positions, unit)
@@ -151,30 +160,48 @@ class RecordReader:
         name = None
         if isinstance(value, dict) and value.keys() & {"bytes", "path"}:  # how `datasets` stores a picture
             name, value = value.get("path"), value.get("bytes") or value.get("path")
-        if isinstance(value, bytes | Image.Image):
-            path = self._store.add(value)
-            if path.name not in self._paths:
-                self._paths[path.name] = str(path)
+        if isinstance(value, bytes):
+            stored = self._store.add(value)
+            if stored.name not in self._paths:
+                self._paths[stored.name] = str(stored)
                 key = next((record[key] for key in record if plain_name(key) in ("imageid", "imgid")), name)
-                self._names[path.name] = as_text(key) or path.name
-            return path.name
+                self._names[stored.name] = as_text(key) or stored.name
+            return stored.name
 
         name = as_text(value)
-        image_id = name if os.path.isabs(name) else self.id_prefix + name  # noqa: PTH117 (a Path per row is slow)
-        if image_id not in self._paths:
+        if name not in self._image_ids:
             if not name:
                 raise ValueError("the picture is not named")
             if "://" in name:
                 raise ValueError(f"{name} is an address. Pictures are not downloaded, so name a local file")
-            self._paths[image_id] = str(_find_picture(self.folder, name))
-        return image_id
+            # One id for all the spellings of a path, or a picture could be in train and in validation unnoticed.
+            path = _find_picture(self.folder, name)
+            image_id = path if self.ids_are_paths else path.removeprefix(f"{self.folder}{os.sep}")
+            self._image_ids[name], self._paths[image_id] = image_id, path
+            self._names[image_id] = path if self.ids_are_paths else name
+        return self._image_ids[name]
 
 
-def _find_picture(folder: Path, name: str) -> Path:
-    """Allow for Windows separators and for an id without its suffix. A picture that is not there is reported later."""
-    path = folder / name
-    if os.path.isfile(path):  # noqa: PTH113 (unlike `Path.is_file`, it does not raise for a name that is too long)
-        return path
-    name = name.replace("\\", "/")
-    endings = [""] if name.lower().endswith(_SUFFIXES) else ["", *_SUFFIXES]
-    return next(filter(os.path.isfile, (folder / f"{name}{ending}" for ending in endings)), path)
+def _candidates(name: str) -> Iterator[str]:
+    yield name
+    yield (name := name.replace("\\", "/"))
+    if name.startswith("/") or name[1:3] == ":/":  # written on another machine, or before the pictures were moved
+        parts = name.split("/")
+        yield from ("/".join(parts[start:]) for start in range(1, len(parts)))
+    elif not name.lower().endswith(_SUFFIXES):  # an id
+        yield from (name + suffix for suffix in _SUFFIXES)
+
+
+def _find_picture(folder: Path, name: str) -> str:
+    """Return the path that a name stands for. A picture that is not there is reported later, if it is needed."""
+    paths = (os.path.normpath(folder / candidate) for candidate in _candidates(name))
+    return next(filter(os.path.isfile, paths), None) or os.path.normpath(folder / name)
+
+
+def _one_spelling(types: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Write "What", "what" and "what." all as the commonest of them."""
+    counts = sorted(pc.value_counts(types.drop_null()).to_pylist(), key=lambda entry: -entry["counts"])
+    spellings = [entry["values"] for entry in counts]
+    usual: dict[str, str] = {}
+    chosen = [usual.setdefault(normalize("NFKC", text).casefold().rstrip("."), text) for text in spellings]
+    return pa.array(chosen, pa.string()).take(pc.index_in(types, pa.array(spellings, pa.string())))

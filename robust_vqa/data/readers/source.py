@@ -71,7 +71,9 @@ class Source:
 
 
 def as_path(text: str) -> Path:
-    return Path(text).expanduser().absolute()
+    path = Path(text).expanduser()
+    # A link to a file is left alone: the Hub's cache links to blobs, which have neither its suffix nor its neighbours.
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def first_present(folder: Path, *names: str) -> Path:
