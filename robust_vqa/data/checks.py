@@ -31,7 +31,7 @@ def check_questions(questions: Questions, split: str) -> None:
                 other = "" if questions.rows is None else f" (first on {questions.unit} {questions.rows[earlier]})"
                 raise InputError(
                     f"{questions.place(index)}: the id {question_id!r} is used twice{other}. "
-                    "Give each question its own id, or name a column that does with --id_column."
+                    "Give each question its own id, name another column with --id_column, or remove the column."
                 )
 
     unanswered = pc.equal(pc.list_value_length(table["answers"]), 0)

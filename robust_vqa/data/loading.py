@@ -213,7 +213,8 @@ def _images_table(paths: dict[str, str], graphs: pa.Table) -> pa.Table:
 def _choose_metric(tables: dict[str, pa.Table]) -> str:
     """Use VQA accuracy where the answers are votes, and exact match where they are one answer or its alternatives.
 
-    VQA accuracy gives full marks only for an answer that four people gave, so it would mark alternatives down.
+    VQA accuracy gives full marks only for an answer that four people gave, so it would mark alternatives down. Its
+    official form needs references spelled as VQA's are: it gives a model's "2" nothing against a unanimous "two".
     """
     for name in sorted(tables, key=lambda name: (not name.startswith("test"), name == "train")):
         answers = tables[name]["answers"]
@@ -222,7 +223,11 @@ def _choose_metric(tables: dict[str, pa.Table]) -> str:
             votes = sum(len(row) >= 4 and len(set(row)) < len(row) for row in sample)
             if 2 * votes <= len(sample):
                 break
-            # The official rule takes references to be in lower case, as VQA's are: "yes" misses a unanimous "Yes".
-            capitals = any(len(set(row)) == 1 and row[0] != row[0].lower() for row in sample)
-            return "vqa-normalized" if capitals else "vqa"
+            if few := pc.sum(pc.is_in(pc.list_value_length(answers), pa.array([2, 3], pa.int32()))).as_py():
+                logger.warning(
+                    "%d %s questions have two or three answers, too few for full marks under VQA accuracy. "
+                    "--metric exact_match accepts any one of a question's answers.",
+                    *(few, name),
+                )
+            return "vqa-normalized"
     return "exact_match"

@@ -30,6 +30,8 @@ def open_picture(source: str | os.PathLike | bytes | Image.Image) -> Image.Image
 
 
 def _as_shown(picture: Image.Image) -> Image.Image:
+    if picture.format == "PPM" and picture.mode == "I":  # PIL widens this format's 16 bits to 32
+        picture = picture.convert("I;16")
     picture = ImageOps.exif_transpose(picture)  # decodes, and returns a copy that outlives the file
     if picture.mode.startswith(("I", "F")):
         picture = _to_eight_bits(picture)

@@ -1,6 +1,7 @@
 """Labelled boxes, from files in the layout of GQA's scene graphs."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -25,8 +26,10 @@ def labelled_box(name: str, x: Any, y: Any, w: Any, h: Any, attributes: Any = No
     try:
         left, top, width, height = float(x), float(y), float(w), float(h)
     except (TypeError, ValueError):
-        raise ValueError(f"the box of {name} is not four numbers: {[x, y, w, h]}") from None
-    if not (width >= 0 and height >= 0):
+        left = top = width = height = math.nan
+    if not math.isfinite(left + top + width + height):
+        raise ValueError(f"the box of {name} is not four numbers: {[x, y, w, h]}")
+    if width < 0 or height < 0:
         raise ValueError(f"{name} has a width of {w} and a height of {h}")
     attributes = [attributes] if isinstance(attributes, str) else attributes or []
     box = [left, top, left + width, top + height]
@@ -82,7 +85,7 @@ def match_objects(path: Path, names: Mapping[str, str]) -> pa.Table:
     rows: dict[str, int] = {}
     claimed: dict[str, str] = {}
     for image_id, name in names.items():
-        key = next((key for key in _spellings(name) if key in keys), None)
+        key = next((key for known in (name, image_id) for key in _spellings(known) if key in keys), None)
         if key is None:
             continue
         if claimed.setdefault(key, name) != name:

@@ -83,6 +83,7 @@ class RecordReader:
         self._image_ids: dict[str, str] = {}  # by the name in the file
         self._paths: dict[str, str] = {}  # by image id
         self._names: dict[str, str] = {}  # by image id: what an objects file would call the picture
+        self._moved: dict[str, str] = {}  # by path: the full name in the file, which led nowhere
         self._store = PictureStore()
         self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
 
@@ -175,27 +176,31 @@ class RecordReader:
             if "://" in name:
                 raise ValueError(f"{name} is an address. Pictures are not downloaded, so name a local file")
             # One id for all the spellings of a path, or a picture could be in train and in validation unnoticed.
-            path = _find_picture(self.folder, name)
+            path = self._find(name)
             image_id = path if self.ids_are_paths else path.removeprefix(f"{self.folder}{os.sep}")
             self._image_ids[name], self._paths[image_id] = image_id, path
             self._names[image_id] = path if self.ids_are_paths else name
         return self._image_ids[name]
 
+    def _find(self, name: str) -> str:
+        """Return the path that a name stands for. A picture that is not there is reported later, if it is needed."""
+        slashed = name.replace("\\", "/")
+        endings = () if name.lower().endswith(_SUFFIXES) else _SUFFIXES  # it may be an id
+        if path := self._first_file(dict.fromkeys([name, slashed, *(slashed + ending for ending in endings)])):
+            return path
 
-def _candidates(name: str) -> Iterator[str]:
-    yield name
-    yield (name := name.replace("\\", "/"))
-    if name.startswith("/") or name[1:3] == ":/":  # written on another machine, or before the pictures were moved
-        parts = name.split("/")
-        yield from ("/".join(parts[start:]) for start in range(1, len(parts)))
-    elif not name.lower().endswith(_SUFFIXES):  # an id
-        yield from (name + suffix for suffix in _SUFFIXES)
+        # A full path that leads nowhere was written on another machine, or before the pictures were moved.
+        elsewhere = (slashed.startswith("/") or slashed[1:3] == ":/") and not name.startswith(f"{self.folder}{os.sep}")
+        parts = slashed.split("/") if elsewhere else []
+        if path := self._first_file("/".join(parts[start:]) for start in range(1, len(parts))):
+            if not self._moved:
+                logger.warning("%s: %s does not exist, so %s is read, and so on for others.", self.origin, name, path)
+            if self._moved.setdefault(path, slashed) != slashed:
+                raise ValueError(f"{self._moved[path]} and {name} do not exist, and could both be {path}")
+        return path or os.path.normpath(self.folder / name)
 
-
-def _find_picture(folder: Path, name: str) -> str:
-    """Return the path that a name stands for. A picture that is not there is reported later, if it is needed."""
-    paths = (os.path.normpath(folder / candidate) for candidate in _candidates(name))
-    return next(filter(os.path.isfile, paths), None) or os.path.normpath(folder / name)
+    def _first_file(self, names: Iterable[str]) -> str | None:
+        return next(filter(os.path.isfile, (os.path.normpath(self.folder / name) for name in names)), None)
 
 
 def _one_spelling(types: pa.ChunkedArray) -> pa.ChunkedArray:

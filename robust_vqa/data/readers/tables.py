@@ -1,11 +1,12 @@
 """Yield the records of a table in any of the formats that people keep questions in."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -58,11 +59,22 @@ def _parquet_records(path: Path) -> Iterator[tuple[int, dict]]:
 
 def _arrow_records(batches: Iterable[pa.Table | pa.RecordBatch], features: Mapping) -> Iterator[tuple[int, dict]]:
     """Yield numbered rows, with pictures still encoded and class labels by name."""
-    labels = {name: feature.names for name, feature in features.items() if isinstance(feature, datasets.ClassLabel)}
+    decoders = {name: decode for name, feature in features.items() if (decode := _decoder(feature))}
     for number, record in enumerate((record for batch in batches for record in batch.to_pylist()), 1):
-        for name, names in labels.items():
-            record[name] = None if record[name] in (None, -1) else names[record[name]]
+        for name, decode in decoders.items():
+            record[name] = decode(record[name])
         yield number, record
+
+
+def _decoder(feature: Any) -> Callable[[Any], Any] | None:
+    """Return what turns a column's stored values into those that its author sees, if they differ."""
+    if isinstance(feature, datasets.ClassLabel):
+        return lambda value: None if value in (None, -1) else feature.names[value]
+    if feature == datasets.Value("float32"):  # widened, its 0.1 would be spelled 0.10000000149011612
+        return lambda value: value and float(str(np.float32(value)))
+    if isinstance(feature, datasets.List | datasets.LargeList) and (decode := _decoder(feature.feature)):
+        return lambda values: values and [decode(value) for value in values]
+    return None
 
 
 def _is_json_lines(start: str, suffix: str, columns: Mapping[str, str]) -> bool:
