@@ -31,7 +31,7 @@ class Family:
     def language_inputs(
         self, positions: Tensor, is_image: Tensor | None, extra_channels: Tensor | None
     ) -> dict[str, Any]:
-        """Arguments for the language model, from `[axes, rows, tokens]` positions and the images' further channels."""
+        """Arguments for the language model, from `[axes, 1, tokens]` positions and the images' further channels."""
         return {"position_ids": positions[0]}
 
 

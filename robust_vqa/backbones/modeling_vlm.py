@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText
 
+from robust_vqa.backbones.attention_vlm import ATTENTION
 from robust_vqa.backbones.configuration_vlm import VLMConfig
 from robust_vqa.backbones.families_vlm import FAMILIES
 from robust_vqa.backbones.loading_vlm import add_lora, load_base_model
@@ -30,6 +31,8 @@ class VLMForVQA(VQABackbone):
         super().__init__(config)
         if base_model is None:
             base_model = AutoModelForImageTextToText.from_config(config.base_config, dtype=config.base_dtype)
+        if config.shared_prefix:
+            base_model.set_attn_implementation(ATTENTION)
         self.vlm = add_lora(base_model, config)
         self.post_init()
         self._keys_to_ignore_on_save = {name for name in self.state_dict() if ".lora_" not in name}
@@ -42,8 +45,8 @@ class VLMForVQA(VQABackbone):
             config.load_in_4bit = load_in_4bit
         if dtype is not None:
             config.base_dtype = str(dtype).removeprefix("torch.")
-        if options.get("attn_implementation", "sdpa") not in ("sdpa", "eager") and config.shared_prefix:
-            raise InputError("The shared prefix needs an attention mask: use attn_implementation='sdpa'.")
+        if options.get("attn_implementation", "sdpa") != "sdpa" and config.shared_prefix:
+            raise InputError("The shared prefix brings its own attention, built on SDPA: drop `attn_implementation`.")
         return cls(config, load_base_model(config, **options))
 
     @property

@@ -1,6 +1,9 @@
-"""Lay out `[prefix with image][question 1][question 2]...` so that each question sees its prefix and itself only."""
+"""Who attends to whom in a flat list of tokens: a question sees its image's prefix and itself only.
 
-import math
+The language model's linear layers run on the flat list, which has no padding. Only attention sees a table, with one
+row for each image.
+"""
+
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,53 +12,50 @@ from torch import Tensor
 
 from robust_vqa.backbones.layers_vqa import rank_within
 
-# Attention's cost grows with the square of a row's length, and padding's with the number of rows.
-ROW_TOKENS = 768
 NONE = -1
-
-
-def assign_rows(sizes: list[int]) -> list[int]:
-    """Spread groups of these sizes over rows of nearly equal length."""
-    loads = [0] * min(len(sizes), math.ceil(sum(sizes) / max(ROW_TOKENS, *sizes)))
-    rows = [0] * len(sizes)
-    for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
-        rows[group] = loads.index(min(loads))
-        loads[rows[group]] += sizes[group]
-    return rows
 
 
 @dataclass
 class Layout:
-    """Where a flat list of tokens stands in a `[rows, length]` table, and whose each place is."""
+    """Where the tokens stand in the `[images, length]` table."""
 
-    source: Tensor  # [rows, length]: which token is here; any token where it is padding
-    image: Tensor  # [rows, length]: NONE for padding
-    question: Tensor  # [rows, length]: NONE for prefixes and padding
+    source: Tensor  # [images, length]: which token is here, or NONE
     place: Tensor  # [tokens]: each token's place in the flattened table
 
     @classmethod
-    def of(cls, image: Tensor, question: Tensor, image_rows: Tensor) -> Self:
-        """Put each token into its image's row, keeping their order. Prefixes must come before their questions."""
-        row = image_rows[image]
-        counts = torch.bincount(row, minlength=int(image_rows.max()) + 1)
-        length = int(counts.max())
-        tokens, place = torch.arange(len(row), device=row.device), row * length + rank_within(row)
+    def of(cls, image: Tensor, images: int) -> Self:
+        """Put each token into its image's row, keeping their order."""
+        column = rank_within(image)
+        length = int(column.max()) + 1
+        place, tokens = image * length + column, torch.arange(len(image), device=image.device)
+        return cls(image.new_full((images * length,), NONE).index_put((place,), tokens).view(images, length), place)
 
-        def table(values: Tensor, fill: int) -> Tensor:
-            return values.new_full((len(counts) * length,), fill).index_put((place,), values).view(-1, length)
+    def spread(self, states: Tensor) -> Tensor:
+        """`[1, heads, tokens, size]` to `[images, heads, length, size]`. Padding repeats the first token."""
+        rows = states[0].transpose(0, 1).index_select(0, self.source.flatten().clamp(min=0))
+        return rows.unflatten(0, self.source.shape).transpose(1, 2)
 
-        return cls(table(tokens, 0), table(image, NONE), table(question, NONE), place)
+    def collect(self, table: Tensor) -> Tensor:
+        """`[images, length, heads, size]` to `[1, tokens, heads, size]`."""
+        return table.flatten(0, 1).index_select(0, self.place)[None]
 
-    def after(self, earlier: "Layout") -> "Layout":
-        """The same tokens, with the owners of the earlier ones in the key-value cache put before them."""
-        image, question = torch.cat([earlier.image, self.image], 1), torch.cat([earlier.question, self.question], 1)
-        return Layout(self.source, image, question, self.place)
 
-    def attention_mask(self, dtype: torch.dtype) -> Tensor:
-        """The additive mask, `[rows, 1, length, keys]`. Padding attends to padding, so that no row is empty."""
-        length, keys = self.source.shape[1], self.image.shape[1]
-        image, question = self.image[:, -length:, None], self.question[:, -length:, None]
-        key_image, key_question = self.image[:, None], self.question[:, None]
-        causal = torch.ones(length, keys, dtype=torch.bool, device=image.device).tril(keys - length)
-        allowed = causal & (image == key_image) & ((key_question == NONE) | (question == key_question))
-        return torch.full(allowed.shape, -torch.inf, dtype=dtype, device=image.device).masked_fill_(allowed, 0)[:, None]
+@dataclass
+class Packing:
+    """One pass: its new tokens are the queries, and they follow any cached ones among the keys."""
+
+    queries: Layout
+    keys: Layout
+    mask: Tensor  # [images, 1, queries, keys], additive
+
+    @classmethod
+    def of(cls, image: Tensor, question: Tensor, new_tokens: int, images: int, dtype: torch.dtype) -> Self:
+        """Take every token's image and question, which is NONE in a prefix. A prefix comes before its questions."""
+        cached = len(image) - new_tokens
+        queries, keys = Layout.of(image[cached:], images), Layout.of(image, images)
+        # Padding among the queries acts as the last token, so that no row of the mask is empty.
+        query = torch.where(queries.source == NONE, len(image) - 1, queries.source + cached)[:, :, None]
+        key = keys.source[:, None]
+        allowed = (key != NONE) & (key <= query) & ((question[key] == NONE) | (question[key] == question[query]))
+        mask = torch.full(allowed.shape, -torch.inf, dtype=dtype, device=image.device).masked_fill_(allowed, 0)
+        return cls(queries, keys, mask[:, None])

@@ -8,7 +8,7 @@ from transformers import DynamicCache
 
 from robust_vqa.backbones.families_vlm import FAMILIES
 from robust_vqa.backbones.modeling_vqa import Encoded
-from robust_vqa.backbones.packing_vlm import NONE, Layout, assign_rows
+from robust_vqa.backbones.packing_vlm import NONE, Packing
 
 
 class SharedPrefixRun:
@@ -61,30 +61,26 @@ class SharedPrefixRun:
         positions = torch.cat([torch.cat(prefix_positions, 1).to(device), question_positions], 1)
         self.axes, self.next_positions = len(positions), restart + lengths
 
-        self.image_rows = torch.tensor(assign_rows(torch.bincount(image).tolist()), device=device)
-        self.layout = Layout.of(image, torch.cat([question.new_full((prefix_total,), NONE), question]), self.image_rows)
+        self.image, self.question = image, torch.cat([question.new_full((prefix_total,), NONE), question])
 
         is_image, extra_channels = None, None
         features, width = encoded.inputs["image_features"], words.shape[-1]
         if features.shape[-1] > width:
-            image_tokens = torch.cat(prefix_is_image).nonzero()[:, 0].to(device)
-            places, order = self.layout.place[image_tokens].sort()
-            is_image = torch.zeros_like(self.layout.source, dtype=torch.bool)
-            is_image.view(-1)[places] = True
-            extra_channels = features[..., width:][encoded.region_mask][order].unflatten(-1, (-1, width))
+            is_image = torch.cat([torch.cat(prefix_is_image).to(device), mask.new_zeros(len(question))])[None]
+            extra_channels = features[..., width:][encoded.region_mask].unflatten(-1, (-1, width))
         states = self.run(torch.cat([*prefixes, words[mask]]), positions, is_image, extra_channels)
 
         ends = prefix_total + lengths.cumsum(0) - 1
         steps = torch.arange(1 if answer_ids is None else 1 + answer_ids.shape[1], device=device)
-        wanted = ((ends - lengths + prompt_lengths)[:, None] + steps).minimum(ends[:, None])
-        return states[self.layout.place[wanted]]
+        return states[((ends - lengths + prompt_lengths)[:, None] + steps).minimum(ends[:, None])]
 
     def step(self, questions: Tensor, token_ids: Tensor) -> Tensor:
         """Append one token to each of these questions, and return their new states."""
-        self.layout = Layout.of(self.encoded.image_index[questions], questions, self.image_rows).after(self.layout)
+        self.image = torch.cat([self.image, self.encoded.image_index[questions]])
+        self.question = torch.cat([self.question, questions])
         positions = self.next_positions[questions].expand(self.axes, -1)
         self.next_positions[questions] += 1
-        return self.run(self.embed(token_ids), positions)[self.layout.place]
+        return self.run(self.embed(token_ids), positions)
 
     def run(
         self,
@@ -93,12 +89,13 @@ class SharedPrefixRun:
         is_image: Tensor | None = None,
         extra_channels: Tensor | None = None,
     ) -> Tensor:
-        source = self.layout.source
+        packing = Packing.of(self.image, self.question, len(embeddings), len(self.encoded.regions), embeddings.dtype)
         outputs = self.language_model(
-            inputs_embeds=embeddings[source],
-            attention_mask=self.layout.attention_mask(embeddings.dtype),
+            inputs_embeds=embeddings[None],
+            attention_mask=packing.mask,
+            packing=packing,
             cache=self.cache,
             use_cache=self.cache is not None,
-            **self.family.language_inputs(positions[:, source], is_image, extra_channels),
+            **self.family.language_inputs(positions[:, None], is_image, extra_channels),
         )
-        return outputs.last_hidden_state.flatten(0, 1)
+        return outputs.last_hidden_state[0]

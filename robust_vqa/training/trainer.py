@@ -54,6 +54,8 @@ class VQATrainer(Trainer):
         **kwargs: Any,
     ) -> None:
         self.data = data
+        for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # Trainer would set them, with a warning.
+            setattr(model.config, name, getattr(processing_class.tokenizer, name))
         self.recorded: dict[str, tuple[Any, int]] = {}
         super().__init__(
             model=model,

@@ -6,7 +6,7 @@ from tiny import PLAIN_FAMILIES, SHARED_PREFIX_FAMILIES, picture
 from torch.testing import assert_close
 
 from modeling_mscg import RetrievalAugmentedVQA
-from robust_vqa.backbones import build_vlm, packing_vlm
+from robust_vqa.backbones import build_vlm
 from robust_vqa.backbones.modeling_vqa import stack_image_features
 from robust_vqa.errors import InputError
 
@@ -71,12 +71,7 @@ def built(request, tiny_vlm):
     return model, processor
 
 
-@pytest.fixture(params=[768, 60], ids=["one row", "several rows"])
-def row_tokens(request, monkeypatch):
-    monkeypatch.setattr(packing_vlm, "ROW_TOKENS", request.param)
-
-
-def test_loss_and_gradients_are_those_of_separate_sequences(built, row_tokens):
+def test_loss_and_gradients_are_those_of_separate_sequences(built):
     model, processor = built
     outputs = model(**batch(processor))
     loss, logits = usual_loss(model, processor, rows())
@@ -92,7 +87,7 @@ def test_an_answer_does_not_reach_its_neighbours(built):
     assert_close(model(**before).logits[own[0] :], model(**after).logits[own[1] :], atol=1e-5, rtol=1e-5)
 
 
-def test_generation_is_that_of_generate(built, row_tokens, monkeypatch):
+def test_generation_is_that_of_generate(built, monkeypatch):
     model, processor = built
     inputs = processor(PICTURES, QUESTIONS, IMAGE_INDEX)
     # A random model never stops by itself, so make tokens that it does write into end tokens.
