@@ -92,8 +92,8 @@ def test_a_list_too_large_to_parse_whole_gives_the_same_rows(write, monkeypatch)
 
 TOP = "id,image,question,answer\n1,a.jpg,Why?,no\n"
 FAULTS = {
-    "long.csv": (TOP + "2,a.jpg,Red, or blue?,red\n", 'line 3 has 5 values.*Put "quotes"'),
-    "short.csv": (TOP + "Total: 1\n", "line 3 has 1 value.*delete it"),
+    "long.csv": (TOP + "2,a.jpg,Red, or blue?,red\n", 'line 3 .*header has 4 cells, and it has 5.*Put "quotes"'),
+    "short.csv": (TOP + "Total: 1\n", "line 3 starts with 'Total: 1'.*delete it"),
     "open-quote.csv": (TOP + '2,a.jpg,"Why?,no\n3,a.jpg,How?,so\n', "line 3: a quote is not closed"),
     "two-quotes.csv": (TOP + '2,a.jpg,"Why?,no\n3,a.jpg,How?",so\n', "line 3: a quote .* merges"),
     "joined.csv": (TOP + TOP, "line 3 repeats the header"),
@@ -110,6 +110,7 @@ FAULTS = {
     "windows-1252.csv": (CSV.encode("cp1252"), "is not UTF-8.*CSV UTF-8"),
     "utf-16.tsv": (CSV.encode("utf-16"), "is not UTF-8"),
     "cut.jsonl": (LINES[:-20], "line 6, column .* is not valid JSON"),
+    "comment.jsonl": ("// exported\n" + LINES, "line 1, column 1 is not valid JSON near '// exported'"),
     "number.jsonl": (LINES + "3\n", "line 7: expected a record"),
     "nested.json": ([{**RECORDS[0], "question": ["Why?"]}], "record 1: in column 'question'"),
     "uneven.json": ({**COLUMNS, "answer": ["no"]}, "columns of different lengths"),
@@ -173,6 +174,17 @@ def test_a_row_without_an_answer_is_kept_and_reported(write, caplog):
     rows = read(write("a.csv", TOP + "2,a.jpg,How?,\n"))
     assert [row["answers"] for row in rows] == [["no"], []]
     assert "a.csv, line 3 has no answer" in caplog.text
+
+
+def test_unseen_characters_do_not_make_other_words(write):
+    record = {"image": "a", "question": "What\u2019s\u00a0the cafe\u0301?\0", "answers": ["\u200bshut \0", "\ufeff"]}
+    assert cells(read(write("a.json", [record]))) == [["test-1", "a", "What's the café?", "shut"]]
+
+
+def test_whole_numbers_written_with_a_point_are_kept_and_reported(write, caplog):
+    rows = read(write("a.csv", TOP + "2,a.jpg,How long?,2.05\n3,a.jpg,Which?,\"['a', 'b']\"\n4,a.jpg,How many?,2.0\n"))
+    assert rows[-1]["answers"] == ["2.0"]
+    assert "a.csv, line 5: the answer 2.0 is read as written, so 2 does not match it" in caplog.text
 
 
 def test_a_title_is_reported(write, caplog):

@@ -9,7 +9,8 @@ from typing import Any
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)*\]")
-_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d", "  ''\"\"", "\0\u200b\ufeff")
+_INVISIBLE = re.compile("[\0\u200b\ufeff]")
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d", "  ''\"\"")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 
 
@@ -30,10 +31,17 @@ def as_text(value: Any) -> str:
 
 def as_prose(value: Any) -> str:
     """Also undo what word processors and web pages do to text unseen. Ids and file names are not read this way."""
-    text = as_text(value)
-    if text.isascii() and "\0" not in text:
-        return text
-    return unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY).strip()
+    text = _visible(as_text(value))
+    return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+
+
+def as_answers(value: Any, plural: bool) -> list[str]:
+    """Read one answer or many. Their punctuation stays as written, since that of predictions does too."""
+    return [answer for answer in map(_visible, as_list(value, plural)) if answer]
+
+
+def _visible(text: str) -> str:
+    return _INVISIBLE.sub("", text).strip()
 
 
 def as_flag(value: Any) -> bool | None:

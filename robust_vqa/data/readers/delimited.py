@@ -67,7 +67,7 @@ def _read_header(cells: list[str], place: str) -> list[str]:
 def _check_row(cells: list[str], header: list[str], separator: str, place: str) -> None:
     if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
         raise InputError(
-            f"{place} has {len(cells)} values, starting with {cells[0][:40]!r}, but the header has {len(header)}. "
+            f"{place} starts with {cells[0][:40]!r}. The header has {len(header)} cells, and it has {len(cells)}. "
             f"Give it a value for each column, or delete it if it is not a question. {_QUOTING}"
         )
     # Two stray quotes are valid CSV, but swallow the rows between them.

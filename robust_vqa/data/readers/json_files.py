@@ -47,10 +47,9 @@ def _parse(text: str, path: Path, first_line: int = 1) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise InputError(
-            f"{path}, line {line}, column {error.colno} is not valid JSON: {error.msg}. Correct it there."
-        ) from None
+        place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
+        found = text[max(error.pos - 10, 0) : error.pos + 20]
+        raise InputError(f"{place} is not valid JSON near {found!r} ({error.msg}). Correct it there.") from None
 
 
 def load_json(path: Path) -> Any:

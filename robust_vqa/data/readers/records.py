@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from robust_vqa.data.readers.arrow import to_table, with_column
-from robust_vqa.data.readers.cells import as_flag, as_list, as_prose, as_text
+from robust_vqa.data.readers.cells import as_answers, as_flag, as_list, as_prose, as_text
 from robust_vqa.data.readers.embedded import PictureStore
 from robust_vqa.data.readers.source import Questions
 from robust_vqa.data.schema import OPTIONAL_FEATURES
@@ -97,7 +97,9 @@ class RecordReader:
         table = with_column(table, "question_type", _one_spelling(table["question_type"]))
         if positions:
             self._check_columns()
-        return Questions(table, self.origin, self._paths.__getitem__, None, self._names, positions, unit)
+        questions = Questions(table, self.origin, self._paths.__getitem__, None, self._names, positions, unit)
+        _report_point_zero(questions)
+        return questions
 
     def _rows(self, records: Iterable[tuple[int, Any]], unit: str, positions: array) -> Iterator[dict]:
         numbered = None
@@ -123,7 +125,7 @@ class RecordReader:
                 if role == "image":
                     row["image_id"] = self._picture(value, record)
                 elif role == "answer":
-                    row["answers"] = as_list(value, plural=name.rstrip().endswith(("s", "S")))
+                    row["answers"] = as_answers(value, plural=name.rstrip().endswith(("s", "S")))
                 else:
                     row["question_id" if role == "id" else role] = _CONVERTERS.get(role, as_text)(value)
             except ValueError as error:
@@ -201,6 +203,17 @@ class RecordReader:
 
     def _first_file(self, names: Iterable[str]) -> str | None:
         return next(filter(os.path.isfile, (os.path.normpath(self.folder / name) for name in names)), None)
+
+
+def _report_point_zero(questions: Questions) -> None:
+    """pandas writes whole numbers as 2.0 in a column with a gap. The text could also be meant, so it is kept."""
+    answers = pc.list_flatten(questions.table["answers"])
+    if (index := pc.index(pc.match_substring_regex(answers, r"^-?\d+\.0$"), True).as_py()) >= 0:
+        place = questions.place(pc.list_parent_indices(questions.table["answers"])[index].as_py())
+        logger.warning(
+            "%s: the answer %s is read as written, so %s does not match it. Save whole numbers without the .0.",
+            *(place, answers[index], answers[index].as_py().removesuffix(".0")),
+        )
 
 
 def _one_spelling(types: pa.ChunkedArray) -> pa.ChunkedArray:
