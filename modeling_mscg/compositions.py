@@ -38,11 +38,11 @@ class Compositions:
         labels, image = _used_images(train)
         questions = np.arange(len(image))
         asked = csr_array((np.ones(len(image), bool), (image, questions)), shape=(labels.shape[0], len(image)))
-        words_by_image = asked @ train.words
+        images_by_label = labels.T.tocsr()
         # Each is [first primitive, second primitive / 8]. A primitive pairs with itself if training has it at all.
-        self._word_word = _pack(train.words.T @ train.words)
-        self._label_label = _pack(labels.T @ labels)
-        self._label_word = _pack(labels.T @ words_by_image)
+        self._word_word = _pack(train.words.T.tocsr() @ train.words)
+        self._label_label = _merge(np.bitwise_or, images_by_label, _pack(labels))
+        self._label_word = _merge(np.bitwise_or, images_by_label, _pack(asked @ train.words))
 
     def search(self, candidates: Samples) -> tuple[np.ndarray, np.ndarray]:
         """Return whether each candidate's primitives are all known [n], and which `KINDS` of pair are new [n, 3]."""
@@ -51,11 +51,7 @@ class Compositions:
         known = _all_known(self._word_word, words) & _all_known(self._label_label, labels)[image]
 
         # The words that training has seen beside every one of an image's labels, once for each image.
-        familiar = np.full((labels.shape[0], self._label_word.shape[1]), 255, np.uint8)
-        lengths = np.diff(labels.indptr)
-        for position in range(lengths.max(initial=0)):
-            rows = np.flatnonzero(lengths > position)
-            familiar[rows] &= self._label_word[labels.indices[labels.indptr[rows] + position]]
+        familiar = _merge(np.bitwise_and, labels, self._label_word)
         new_beside_image = ~_bit(familiar, np.repeat(image, np.diff(words.indptr)), words.indices)
 
         new = (
@@ -91,11 +87,18 @@ def _row(matrix: csr_array, row: int) -> np.ndarray:
 
 def _pack(matrix: csr_array, block: int = 1024) -> np.ndarray:
     """Return eight columns to a byte, unpacking only a block of rows at a time."""
-    matrix = matrix.tocsr()
     bits = np.zeros((matrix.shape[0], -(-matrix.shape[1] // 8)), np.uint8)
     for start in range(0, len(bits), block):
         bits[start : start + block] = np.packbits(matrix[start : start + block].toarray(), axis=1, bitorder="little")
     return bits
+
+
+def _merge(operation: np.ufunc, sets: csr_array, bits: np.ndarray) -> np.ndarray:
+    """For each set, combine the rows of `bits` that it names."""
+    merged = np.empty((sets.shape[0], bits.shape[1]), np.uint8)
+    for row, result in enumerate(merged):
+        operation.reduce(bits.take(_row(sets, row), axis=0), axis=0, out=result)
+    return merged
 
 
 def _bit(bits: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Splits whose answer priors differ from training's: the VQA-CP, SLAKE-LB and GQA-OOD recipes, on any data."""
 
+import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -12,6 +13,8 @@ from robust_vqa.data.readers.arrow import with_column
 from robust_vqa.data.splitting import BuiltSplit, seeded_order
 from robust_vqa.errors import InputError
 from robust_vqa.metrics.rules import rule_for
+
+logger = logging.getLogger(__name__)
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -62,10 +65,16 @@ def changing_priors_split(pool: pa.Table, answers: Sequence[str], mode: str = "g
             counts = Counter(answers[members[position]] for position in positions)
             priors[kind][split] = {"questions": len(positions), "commonest": dict(counts.most_common(3))}
     taught = {answers[row] for row in rows["train"]}
+    untaught = sum(answers[row] not in taught for row in rows["test"])
+    if untaught > len(test_rows) / 10:
+        logger.warning(
+            "%d of the %d test questions have an answer that train lacks, which a classifier cannot give.%s",
+            *(untaught, len(test_rows), " --mode inverted shares answers between the two." * (mode == "groups")),
+        )
     report = {
         "mode": mode,
         "groups": len(groups),
-        "test_answers_not_in_train": sum(answers[row] not in taught for row in rows["test"]),
+        "test_answers_not_in_train": untaught,
         "question_types": dict(sorted(priors.items())),
     }
     return BuiltSplit({split: pool.take(members) for split, members in rows.items()}, report)

@@ -71,10 +71,13 @@ def _load(options: argparse.Namespace, args: DataArguments) -> tuple[dict[str, p
     sources = []
     for name in options.sources or _default_sources(options.builder, tables):
         if name not in tables:  # the benchmark's own word, or a split that training runs do not read
-            extra = load_split(args, name, with_images=False)
+            try:
+                extra = load_split(args, name, with_images=False)
+            except InputError as error:  # the other commands choose a split with --split
+                raise InputError(str(error).replace("with --split from:", "with --from among:")) from None
             [(name, split)] = extra.splits.items()
             if name == "validation" and name not in tables:
-                raise InputError(f"{data.name} has no validation split. Choose with --from from: {', '.join(tables)}.")
+                raise InputError(f"{data.name} has no validation split. Choose with --from among: {', '.join(tables)}.")
             tables[name], more = as_table(split), as_table(extra.images)
             images = pa.concat_tables([images, more.filter(pc.invert(pc.is_in(more["image_id"], images["image_id"])))])
         sources.append(name)

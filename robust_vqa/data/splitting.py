@@ -14,6 +14,9 @@ from robust_vqa.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+# These say how the source was divided. GQA's metric would also skip the new split's unbalanced questions.
+_SOURCE_COLUMNS = ("subset", "is_balanced")
+
 
 class BuiltSplit(NamedTuple):
     """The tables that a builder made, by split, and what it has to report."""
@@ -28,14 +31,14 @@ def as_table(dataset: Dataset) -> pa.Table:
 
 
 def pool_questions(splits: Mapping[str, pa.Table]) -> pa.Table:
-    """Join the answered rows of some splits, without their `subset`. Ids get their split's name if they clash."""
+    """Join the answered rows of some splits. Ids get their split's name if they clash."""
     tables = {}
     for name, table in splits.items():
         answered = pc.greater(pc.list_value_length(table["answers"]), 0)
         if missing := len(table) - (pc.sum(answered).as_py() or 0):
             logger.warning("%d of the %d %s questions have no answer, and are left out.", missing, len(table), name)
             table = table.filter(answered)
-        tables[name] = table.select([column for column in table.column_names if column != "subset"])
+        tables[name] = table.select([column for column in table.column_names if column not in _SOURCE_COLUMNS])
 
     pool = pa.concat_tables(tables.values(), promote_options="default")
     if not len(pool):
