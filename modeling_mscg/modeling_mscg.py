@@ -97,7 +97,7 @@ class RetrievalAugmentedVQA(VQAWrapper):
         config = self.config
         if (config.word_weight and not len(self.word_bank)) or (config.region_weight and not len(self.region_bank)):
             raise InputError(
-                "MSCG's bank is empty. Train with MSCGTrainer, or add `BankRefreshCallback(trainer)` to another trainer."
+                "MSCG's bank is empty. Train with MSCGTrainer, or add `BankRefreshCallback(trainer)` to your trainer."
             )
         queries, augmented = F.normalize(features, dim=-1), features
         if config.word_weight:

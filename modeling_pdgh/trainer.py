@@ -78,4 +78,6 @@ class PDGHTrainer(VQATrainer):
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         progress = self.state.global_step / max(1, self.state.max_steps)
-        return super().compute_loss(model, inputs | {"training_progress": progress}, return_outputs)
+        loss, outputs = super().compute_loss(model, inputs | {"training_progress": progress}, return_outputs=True)
+        self.record(outputs.get("statistics") or {})  # of a method inside this one
+        return (loss, outputs) if return_outputs else loss

@@ -1,4 +1,4 @@
-"""The flags of `train`, and the recipe file that they override."""
+"""The flags of `train`."""
 
 import argparse
 import json
@@ -20,6 +20,7 @@ from robust_vqa.errors import InputError
 from robust_vqa.training import VQATrainingArguments
 from robust_vqa.training.arguments import VLM_TRAINING_DEFAULTS
 from robust_vqa.training.targets import MAX_ANSWERS
+from robust_vqa_cli.recipes import read_recipe
 
 BACKBONES: dict[str, type[VQAConfig]] = {"updn": UpDnConfig, "vlm": VLMConfig}
 METHODS: dict[str, type[VQAConfig]] = {"mscg": MSCGConfig, "pdgh": PDGHConfig}
@@ -86,26 +87,6 @@ def add_config_flags(parser: argparse.ArgumentParser) -> None:
                     group.add_argument(f"--no_{name}", dest=name, action="store_false")
             else:
                 group.add_argument(f"--{name}", type=typing.cast(type, kind), help=help)
-
-
-def read_recipe(path: Path) -> list[str]:
-    """Turn a YAML recipe into flags, so that both pass the same checks."""
-    try:
-        recipe = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"The recipe {path} cannot be read: {error}") from error
-    if not isinstance(recipe, dict):
-        raise InputError(f"The recipe {path} must hold one `flag: value` pair a line.")
-    flags = []
-    for key, value in recipe.items():
-        flag = "--" + str(key).strip().lstrip("-").lower()
-        if value is False and flag.endswith("_strategy"):  # YAML reads a bare `no` as false.
-            value = "no"
-        if isinstance(value, list):
-            flags += [flag, *map(str, value)]
-        elif value is not None:
-            flags.append(f"{flag}={json.dumps(value) if isinstance(value, dict) else value}")
-    return flags
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -55,7 +55,8 @@ def find_resume_point(arguments: Arguments) -> Path | None:
     changed = [f"--{name}" for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
     if checkpoint and changed and not named:
         raise InputError(
-            f"{folder} holds an unfinished run with another {', '.join(changed)}. Repeat its command to resume it. {remedy}"
+            f"{folder} holds an unfinished run with another {', '.join(changed)}. "
+            f"Repeat its command to resume it. {remedy}"
         )
     return checkpoint
 

@@ -29,9 +29,9 @@ def load_model(name: str, load_in_4bit: bool | None = None, **options: Any) -> t
 
     import modeling_mscg  # noqa: F401
     import modeling_pdgh  # noqa: F401
-    from robust_vqa.hub.loading_errors import loading
     from robust_vqa.backbones.configuration_vqa import VQAConfig
     from robust_vqa.hardware import prepare_cpu
+    from robust_vqa.hub.loading_errors import loading
 
     prepare_cpu()
     device = PartialState().device

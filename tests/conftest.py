@@ -43,3 +43,42 @@ def tiny_vlm(tmp_path_factory):
     import tiny
 
     return functools.cache(lambda family: tiny.save_vlm(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def scenes(private_cache):
+    from robust_vqa.data.scenes import load_scenes
+
+    return load_scenes(train_images=16)
+
+
+@pytest.fixture(scope="session")
+def model_flags(updn_options, tiny_vlm):
+    """A function from `updn`, or the name of a VLM family, to the flags that train a tiny model of it in fp32."""
+
+    def flags(backbone):
+        common = ["--bf16=false", "--disable_tqdm=true", "--per_device_train_batch_size=8"]
+        if backbone == "updn":
+            return common + [f"--{name}={value}" for name, value in updn_options.items()]
+        vlm = ["--backbone=vlm", f"--model_name_or_path={tiny_vlm(backbone)}", "--max_new_tokens=2"]
+        return [*common, *vlm, "--lora_rank=4", "--max_pixels=4096"]
+
+    return flags
+
+
+@pytest.fixture
+def make_trainer(model_flags, scenes, tmp_path):
+    """A function from `train`'s flags to the trainer that it would run, on a few scenes."""
+    from accelerate.state import AcceleratorState
+    from transformers import set_seed
+
+    from robust_vqa_cli.assembly import build_trainer
+    from robust_vqa_cli.run_arguments import parse_arguments
+
+    def make(*flags, backbone="updn", data=scenes):
+        AcceleratorState._reset_state(reset_partial_state=True)  # It would keep an earlier test's precision.
+        arguments = parse_arguments([*model_flags(backbone), f"--output_dir={tmp_path / 'run'}", *flags])
+        set_seed(arguments.training.seed)
+        return build_trainer(arguments, data)
+
+    return make

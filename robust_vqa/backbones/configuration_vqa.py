@@ -46,6 +46,10 @@ class VQAConfig(PreTrainedConfig):
         super().__post_init__(**kwargs)
 
     @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
+        """Do nothing: the model's `save_pretrained` bundles the code, that of nested configs included."""
+
+    @classmethod
     def options(cls) -> dict[str, Field[Any]]:
         return {item.name: item for item in fields(cls) if "help" in item.metadata}  # type: ignore[arg-type]
 
@@ -119,8 +123,8 @@ class WrapperConfig(VQAConfig):
             raise InputError(f"{type(self).__name__} needs `backbone_config`, the config of the model that it wraps.")
         if isinstance(self.backbone_config, dict):
             self.backbone_config = self.by_model_type[self.backbone_config["model_type"]](**self.backbone_config)
-        self.id2label = self.id2label or self.backbone_config.id2label
-        self.label2id = self.label2id or self.backbone_config.label2id
+        self.id2label: Any = self.id2label or self.backbone_config.id2label
+        self.label2id: Any = self.label2id or self.backbone_config.label2id
         super().__post_init__(**kwargs)
 
     @property

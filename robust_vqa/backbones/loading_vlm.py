@@ -1,14 +1,28 @@
 """Load a base model, in 4 bits if asked, and put LoRA on its language model."""
 
+import importlib
+import logging
+import sys
 from typing import Any
+from unittest import mock
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
 from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
+from transformers.utils import is_bitsandbytes_available, is_kernels_available
 
 from robust_vqa.backbones.configuration_vlm import VLMConfig
 from robust_vqa.errors import InputError
+
+
+def import_bitsandbytes() -> None:
+    """Import it before PEFT does. On some CPUs its import would fetch and run unneeded code from the Hub."""
+    if "bitsandbytes" in sys.modules or not (is_bitsandbytes_available() and is_kernels_available()):
+        return
+    quiet = mock.patch.object(logging.getLogger("bitsandbytes.backends.cpu.ops"), "disabled", True)
+    with quiet, mock.patch("kernels.get_kernel", side_effect=ImportError):
+        importlib.import_module("bitsandbytes")
 
 
 def linear_layers(model: Any) -> tuple[list[str], list[str]]:
@@ -19,6 +33,7 @@ def linear_layers(model: Any) -> tuple[list[str], list[str]]:
 
 
 def load_base_model(config: VLMConfig, **options: Any) -> Any:
+    import_bitsandbytes()
     dtype = getattr(torch, config.base_dtype or "float32")
     if config.load_in_4bit:
         with torch.device("meta"):
@@ -42,9 +57,12 @@ def load_base_model(config: VLMConfig, **options: Any) -> Any:
     if report["missing_keys"]:
         raise InputError(f"{config.model_name_or_path} has no weights for {min(report['missing_keys'])}.")
     if config.load_in_4bit:
-        quantised = [name for name, module in model.named_modules() if type(module).__name__ == "Linear4bit"]
+        quantised = {name: module for name, module in model.named_modules() if type(module).__name__ == "Linear4bit"}
         if wrong := set(quantised) ^ set(linear_layers(model)[0]):
             raise InputError(f"Only the language model may be in 4 bits, and {min(wrong)} is not as intended.")
+        for layer in quantised.values():
+            # Else the first evaluation on a CPU repacks the weights for good, into a form that has no gradient.
+            layer.support_avx512bf16_for_cpu = False
     return model
 
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from robust_vqa.backbones.configuration_vqa import VQAConfig, WrapperConfig
-from robust_vqa.errors import InputError
 from robust_vqa.backbones.pretrained_vqa import VQAPreTrainedModel
+from robust_vqa.errors import InputError
 
 
 @dataclass
@@ -119,7 +119,7 @@ class VQABackbone(VQAPreTrainedModel):
         return VQAOutput(**{**outputs, "loss": loss, "statistics": encoded.statistics or None})
 
     @torch.no_grad()
-    def generate(self, max_new_tokens: int | None = None, **inputs: Any) -> GeneratedAnswers:
+    def generate(self, *, max_new_tokens: int | None = None, **inputs: Any) -> GeneratedAnswers:
         """Write each question's answer greedily."""
         if not self.config.generative:
             raise InputError("This model picks from a list of answers: call it, and look up `config.id2label`.")

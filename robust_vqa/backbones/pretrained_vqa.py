@@ -41,6 +41,11 @@ class VQAPreTrainedModel(PreTrainedModel):
         """Build a model with the pretrained parts that `config` names, and fresh layers around them."""
         raise NotImplementedError
 
+    @classmethod
+    def can_generate(cls) -> bool:
+        """No, in Transformers' sense: `generate` here is greedy, and reads no generation config."""
+        return False
+
     def init_weights(self) -> None:
         """Do nothing: layers initialise themselves, and a second pass would re-randomise a wrapped model's LoRA."""
 

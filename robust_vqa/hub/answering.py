@@ -15,7 +15,7 @@ class Answer(TypedDict):
     score: float
 
 
-def to_device(inputs: Mapping[str, Tensor], model: VQABackbone) -> dict[str, Tensor]:
+def to_device(inputs: Mapping[str, Tensor], model: VQABackbone) -> dict[str, Any]:
     return {name: value.to(model.device) for name, value in inputs.items()}
 
 

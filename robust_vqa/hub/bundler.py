@@ -23,21 +23,21 @@ def bare_name(module_name: str) -> str:
 def bundle_code(classes: Iterable[type], folder: Path, entry_module: str) -> None:
     """Write the modules that `classes` need into `folder`, and `entry_module`, from which they can all be imported."""
     classes = list(classes)
-    origins: dict[str, str] = {}
+    sources: dict[str, str] = {}
     pending = [cls.__module__ for cls in classes]
+    seen = set()
     while pending:
-        module_name = pending.pop()
-        name = bare_name(module_name)
-        if name in origins:
-            if origins[name] != module_name:
-                raise RuntimeError(f"{origins[name]} and {module_name} cannot both be saved as {name}.py.")
+        module = importlib.import_module(pending.pop())
+        if module in seen:
             continue
-        origins[name] = module_name
-        module = importlib.import_module(module_name)
-        source = inspect.getsource(module)
+        seen.add(module)
+        name, source = bare_name(module.__name__), inspect.getsource(module)
         for match in OWN_IMPORT.finditer(source):
             pending.append(importlib.import_module(match["module"], module.__package__).__name__)
         flat = OWN_IMPORT.sub(lambda match: f"{match['indent']}from .{bare_name(match['module'])} import", source)
+        # Transformers may hold several equal copies of a checkpoint's module.
+        if sources.setdefault(name, flat) != flat:
+            raise RuntimeError(f"{module.__name__} and another module cannot both be saved as {name}.py.")
         (folder / f"{name}.py").write_text(flat, encoding="utf-8")
 
     imports = "".join(f"from .{bare_name(cls.__module__)} import {cls.__name__}\n" for cls in classes)

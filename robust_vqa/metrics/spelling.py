@@ -39,8 +39,8 @@ def tidy(answer: str) -> str:
 
 @cached
 def fold(answer: str) -> str:
-    """Remove differences of letter case, whitespace and Unicode composition."""
-    return unicodedata.normalize("NFC", tidy(answer).casefold())
+    """Remove differences of letter case, whitespace, the apostrophe's shape and Unicode composition."""
+    return unicodedata.normalize("NFC", tidy(answer).casefold()).replace("\u2019", "'")
 
 
 @cached

@@ -101,7 +101,8 @@ def encoder_fingerprint(model: VQABackbone, processor: VQAProcessor, autocast: b
     digest = xxhash.xxh3_128(f"{CACHE_VERSION} {autocast}".encode())
     settings = [json.loads(processor.image_processor.to_json_string())]
     for module in model.image_encoder_modules():
-        settings += [module.extra_repr(), module.config.to_dict() if hasattr(module, "config") else None]
+        config = getattr(module, "config", None)
+        settings += [module.extra_repr(), config and config.to_dict()]
         for weight in module.state_dict().values():
             digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
     digest.update(json.dumps([without_volatile(item) for item in settings], sort_keys=True, default=str).encode())

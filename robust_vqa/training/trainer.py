@@ -130,7 +130,7 @@ class VQATrainer(Trainer):
         scores = score_predictions(self.data, split, self.predict(split))
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items() if name != "metric"}
         self.log(dict(metrics))
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def train(self, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from tiny import PLAIN_FAMILIES, SHARED_PREFIX_FAMILIES, picture
 from torch.testing import assert_close
 
 from modeling_mscg import RetrievalAugmentedVQA
-from robust_vqa.backbones import build_vlm
+from robust_vqa.backbones import attention_vlm, build_vlm
 from robust_vqa.backbones.modeling_vqa import stack_image_features
 from robust_vqa.errors import InputError
 
@@ -29,7 +29,9 @@ def build(folder, **options):
 def usual_inputs(processor, image, question, answer=None):
     """What the base model's own chat template and processor make of one question."""
     base = processor.base_processor()
-    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": processor.instruction + question}]}]
+    chat = [
+        {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": processor.instruction + question}]}
+    ]
     if answer is not None:
         chat.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
     text = base.apply_chat_template(chat, add_generation_prompt=answer is None, tokenize=False)
@@ -187,3 +189,25 @@ def test_real_smolvlm():
         idle = RetrievalAugmentedVQA.wrap(model, word_weight=0, region_weight=0)
         assert_close(idle(**inputs, **processor.encode_answers(ANSWERS[:3])).logits, outputs.logits)
     assert model.generate(**inputs).sequences[2] == usual_answer(model, processor, PICTURES[0], QUESTIONS[2])
+
+
+@pytest.mark.parametrize("block_scores", [1, 2**20])
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_by_products_is_that_of_torch(monkeypatch, block_scores, masked):
+    monkeypatch.setattr(attention_vlm, "BLOCK_SCORES", block_scores)
+    torch.manual_seed(0)
+    query, (key, value) = torch.randn(2, 6, 5, 8), torch.randn(2, 2, 2, 7, 8)
+    mask = torch.randn(2, 1, 5, 7) if masked else None
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=0.3, enable_gqa=True)
+    assert_close(attention_vlm.attend_by_products(query, key, value, mask, 0.3), expected.transpose(1, 2))
+
+
+@pytest.mark.parametrize("family", SHARED_PREFIX_FAMILIES)
+def test_bf16_is_as_near_to_fp32_as_the_plain_path_is(tiny_vlm, family):
+    def logits(**options):
+        model, processor = build_vlm(tiny_vlm(family), **options)
+        return model(**batch(processor)).logits
+
+    exact = logits(base_dtype="float32")
+    shared, plain = (logits(base_dtype="bfloat16", shared_prefix=shared) - exact for shared in (True, False))
+    assert shared.abs().mean() < 1.5 * plain.abs().mean()

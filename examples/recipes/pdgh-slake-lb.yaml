@@ -1,0 +1,8 @@
+# PDGH on SLAKE-LB with the paper's losses, optimiser and head mix.
+# Add: --data_dir SLAKE_LB --image_dir SLAKE/imgs --output_dir OUT
+method: pdgh
+backbone: updn
+dataset: slake-lb
+head_mix: 0.5
+learning_rate: 1.0e-3
+weight_decay: 1.0e-3

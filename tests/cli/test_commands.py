@@ -1,0 +1,186 @@
+"""`train`, `evaluate` and `ask`, as a user runs them."""
+
+import json
+from pathlib import Path
+
+import pytest
+from accelerate.state import AcceleratorState
+from huggingface_hub import ModelCard
+from PIL import Image
+
+from robust_vqa.training import VQATrainer
+from robust_vqa_cli.main import main
+from robust_vqa_cli.run_arguments import parse_arguments
+
+RECIPES = sorted((Path(__file__).parents[2] / "examples/recipes").glob("*.yaml"))
+LEARN = "--max_steps=150", "--learning_rate=5e-3"
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*argv):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        capsys.readouterr()
+        main(list(map(str, argv)))
+        return capsys.readouterr().out
+
+    return command
+
+
+@pytest.fixture
+def refused(run, capsys, monkeypatch):
+    """Run a command that must stop before training, and return its message."""
+
+    def command(*argv):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
+            patch.setattr(VQATrainer, "train", lambda *args, **kwargs: pytest.fail("Training began."))
+            run(*argv)
+        return capsys.readouterr().err.splitlines()[-1]
+
+    return command
+
+
+@pytest.fixture
+def train(model_flags, colour_data, tmp_path):
+    return "train", *model_flags("updn"), *colour_data, "--output_dir", tmp_path / "run"
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("method", ["none", "mscg", "pdgh", "mscg+pdgh"])
+def test_a_run_learns_from_pixels_and_its_model_answers(run, train, colour_data, tmp_path, method):
+    folder = tmp_path / "run"
+    assert "test_accuracy" in run(*train, *LEARN, "--method", method)
+    assert read(folder / "test_results.json")["test_accuracy"] == 100
+    assert read(folder / "eval_results.json")["eval_accuracy"] == 100
+    assert read(folder / "train_results.json")["train_runtime"] > 0
+    assert read(folder / "run_arguments.json")["run"]["method"] == method
+    assert ModelCard.load(folder / "README.md").data.pipeline_tag == "visual-question-answering"
+
+    evaluated = json.loads(run("evaluate", "--model", folder, *colour_data, "--json"))
+    scored = json.loads(run("score", "--predictions", folder / "test_predictions.json", *colour_data, "--json"))
+    assert evaluated == scored and scored["accuracy"] == 100
+
+    Image.new("RGB", (40, 30), "blue").save(tmp_path / "new.png")
+    asked = run("ask", "--model", folder, tmp_path / "new.png", "What color?", "Is it red?", "--top_k=2", "--json")
+    replies = json.loads(asked)["answers"]
+    assert [reply["answer"] for reply in replies] == ["blue", "no"]
+    assert all(1 >= reply["score"] > 0.5 > reply["top_k"][1]["score"] for reply in replies)
+
+
+def test_a_vlm_learns_to_write_its_answers(run, model_flags, colour_data, tmp_path):
+    flags = *model_flags("qwen3_vl"), "--max_steps=80", "--learning_rate=1e-2", "--max_new_tokens=4"
+    run("train", *flags, *colour_data, "--output_dir", tmp_path / "run")
+    assert read(tmp_path / "run/test_results.json")["test_accuracy"] == 100
+    assert json.loads(run("evaluate", "--model", tmp_path / "run", *colour_data, "--json"))["accuracy"] == 100
+    assert run("ask", "--model", tmp_path / "run", tmp_path / "0.png", "What color?").startswith("What color?  red (")
+
+
+def test_evaluate_writes_answers_for_an_unlabelled_split(run, refused, train, tmp_path, monkeypatch):
+    run(*train, *LEARN)
+    monkeypatch.chdir(tmp_path)
+    Path("new.csv").write_text("id,image,question\n007,0.png,What color?\n008,1.png,Is it red?\n")
+    command = "evaluate", "--model", "run", "--test_file", "new.csv", "--json"
+    answers = read(Path(json.loads(run(*command))["predictions"]))
+    assert [list(row.values()) for row in answers] == [["007", "red"], ["008", "no"]]
+    assert "already exists" in refused(*command)
+
+
+def test_a_finished_run_or_another_folder_is_not_overwritten(run, refused, train, tmp_path):
+    run(*train, "--max_steps=1")
+    weights = (tmp_path / "run/model.safetensors").read_bytes()
+    assert "finished run" in refused(*train, "--max_steps=2")
+    assert "not empty" in refused(*train, "--output_dir", tmp_path)
+    assert "--answer_column" in refused(*train, "--overwrite_output_dir", "--answer_column=reply")
+    assert (tmp_path / "run/model.safetensors").read_bytes() == weights
+    assert (tmp_path / "run/train_results.json").exists()
+    run(*train, "--max_steps=2", "--overwrite_output_dir")
+    assert (tmp_path / "run/model.safetensors").read_bytes() != weights
+
+
+def test_the_same_command_resumes_an_interrupted_run(run, refused, train, tmp_path, monkeypatch):
+    flags = "--method=mscg+pdgh", "--max_steps=7", "--save_minutes=1e-9"
+    run(*train, *flags, "--output_dir", tmp_path / "unbroken")
+    steps, training_step = [], VQATrainer.training_step
+
+    def interrupted_once(self, *args, **kwargs):
+        steps.append(self.state.global_step)
+        if steps == [0, 1, 2, 3, 4]:
+            raise KeyboardInterrupt
+        return training_step(self, *args, **kwargs)
+
+    monkeypatch.setattr(VQATrainer, "training_step", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(*train, *flags)
+    assert "another --learning_rate" in refused(*train, *flags, "--learning_rate=0.5")
+    run(*train, *flags)
+    assert steps == [0, 1, 2, 3, 4, 4, 5, 6]
+    assert (tmp_path / "run/model.safetensors").read_bytes() == (tmp_path / "unbroken/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--load_in_4bit"], "--backbone vlm"),
+        (["--activation_checkpointing"], "--backbone vlm"),
+        (["--head_mix=0.3"], "--method pdgh"),
+        (["--method=pdgh", "--head_mix=3"], "at most 1"),
+        (["--dataset=slake"], "Keep one"),
+        (["--question_column=prompt"], "train.jsonl"),
+        (["--num_train_epochs=0"], "nothing to train"),
+        (["--bf16=true", "--fp16"], "fp16"),
+        (["--push_to_hub"], "predictions"),
+        (["--vision_encoder=/no/such/folder"], "--vision_encoder"),
+    ],
+)
+def test_impossible_flags_stop_the_run_and_leave_nothing(refused, train, tmp_path, flags, message):
+    assert message in refused(*train, *flags)
+    assert not list(tmp_path.glob("run/*"))
+
+
+def test_bad_data_stops_the_run_before_training(refused, train, tmp_path):
+    (tmp_path / "19.png").write_bytes(b"not a picture")
+    assert all(part in refused(*train) for part in ("19.png", "test split", "19-0"))
+    (tmp_path / "19.png").unlink()
+    assert all(part in refused(*train) for part in ("19.png", "test.jsonl", "line 3", "--image_dir"))
+    (tmp_path / "test.jsonl").write_text("")
+    assert "test.jsonl" in refused(*train)
+
+
+def test_mscg_without_objects_names_the_remedy(refused, model_flags, tmp_path, colour_data):
+    flags = *model_flags("updn"), "--train_file", tmp_path / "train.jsonl", "--output_dir", tmp_path / "run"
+    assert "--objects_file" in refused("train", "--method=mscg", *flags)
+
+
+def test_ask_names_a_bad_model_or_picture(refused, colour_data, updn_options, tmp_path):
+    assert "--model" in refused("ask", "--model", tmp_path / "nowhere", tmp_path / "0.png", "What?")
+    assert "robust-vqa train" in refused("ask", "--model", updn_options["text_model"], tmp_path / "0.png", "What?")
+    assert "none.png" in refused("ask", "--model", tmp_path, tmp_path / "none.png", "What?")
+
+
+def test_flags_override_a_recipe_however_it_was_saved(tmp_path):
+    text = "\ufeff# mine\r\nMethod: pdgh\r\n\r\nlearning_rate: 3e-4\r\nmargins: no\r\nseed: 3\r\neval_strategy: no\r\n"
+    (tmp_path / "recipe.yaml").write_bytes(text.encode())
+    arguments = parse_arguments([str(tmp_path / "recipe.yaml"), "--seed=4", f"--output_dir={tmp_path}"])
+    assert (arguments.run.method, arguments.training.learning_rate, arguments.training.seed) == ("pdgh", 3e-4, 4)
+    assert arguments.options["pdgh"] == {"margins": False}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("seed: 1\nseed: 2", "seed twice"), ("- seed", "flag: value"), ("a: [", "line 1"), ("epochs: 2", "--epochs")],
+)
+def test_a_faulty_recipe_is_refused(refused, run, tmp_path, text, message):
+    (tmp_path / "recipe.yaml").write_text(text)
+    assert message in refused("train", tmp_path / "recipe.yaml", "--output_dir", tmp_path / "run")
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_every_recipe_runs(run, recipe, model_flags, colour_data, tmp_path):
+    own_lines = [line for line in recipe.read_text().splitlines() if not line.startswith("dataset:")]
+    (tmp_path / "recipe.yaml").write_text("\n".join(own_lines))
+    flags = model_flags("qwen2_5_vl" if "qwen" in recipe.name else "updn")
+    run("train", tmp_path / "recipe.yaml", *flags, *colour_data, "--max_steps=2", "--output_dir", tmp_path / "run")
+    assert read(tmp_path / "run/train_results.json")["train_loss"] > 0

@@ -1,0 +1,121 @@
+"""The feature cache gives the encoder's features, or computes them again: never stale ones."""
+
+import shutil
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import picture
+from torch.testing import assert_close
+
+from robust_vqa.backbones import build_updn
+from robust_vqa.errors import InputError
+from robust_vqa.training.images import CachedFeatures, Pictures, open_images
+from robust_vqa.training.sampler import ImageGroupedSampler
+
+
+class Setup:
+    """A model, and a private copy of the training pictures and of the cache."""
+
+    def __init__(self, scenes, options, folder):
+        self.model, self.processor = build_updn(list("ab"), **options)
+        self.ids = scenes.splits["train"].unique("image_id")
+        self.paths = {row["image_id"]: shutil.copy(row["path"], folder) for row in scenes.images}
+        images = scenes.images.remove_columns("path").add_column("path", list(self.paths.values()))
+        self.data = replace(scenes, images=images)
+        self.encoded = 0
+        self.model.region_encoder.register_forward_hook(self.count)
+
+    def count(self, module, inputs, outputs):
+        self.encoded += len(outputs)
+
+    def open(self, **options):
+        self.encoded = 0
+        return open_images(self.model, self.processor, self.data, ["train"], **options)
+
+    def encodes(self):
+        """How many pictures opening the cache encodes. Its features are checked against fresh ones."""
+        cached = self.open().batch(self.ids)["image_features"]
+        encoded = self.encoded
+        fresh = self.model.extract_image_features(self.processor.encode_images([self.paths[key] for key in self.ids]))
+        assert_close(cached.float(), torch.stack(fresh).flatten(1, 2), atol=2e-3, rtol=1e-3)
+        return encoded
+
+
+@pytest.fixture
+def setup(scenes, updn_options, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBUST_VQA_CACHE", str(tmp_path / "cache"))
+    return Setup(scenes, updn_options, tmp_path)
+
+
+def test_each_picture_is_encoded_once(setup):
+    assert setup.encodes() == 16
+    assert setup.encodes() == 0
+    assert isinstance(setup.open(), CachedFeatures)
+
+
+def test_a_changed_picture_under_an_old_name_is_encoded_again(setup):
+    setup.open()
+    picture(0).save(setup.paths[setup.ids[3]])
+    assert setup.encodes() == 1
+
+
+@pytest.mark.parametrize("change", ["weights", "preprocessing", "grid"])
+def test_a_changed_encoder_starts_afresh(setup, change):
+    setup.open()
+    if change == "weights":
+        next(setup.model.region_encoder.parameters()).data += 0.1
+    elif change == "preprocessing":
+        setup.processor.image_processor.image_mean = (0.1, 0.2, 0.3)
+    else:
+        setup.model.region_encoder.grid_size = 2
+    assert setup.encodes() == 16
+
+
+def test_a_truncated_shard_is_rebuilt(setup, tmp_path):
+    setup.open()
+    (shard,) = (tmp_path / "cache").rglob("*.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-10])
+    assert setup.encodes() == 16
+
+
+def test_a_broken_picture_is_named_and_the_work_before_it_is_kept(setup):
+    path = Path(setup.paths[setup.ids[-1]])
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2])
+    for cache in (True, False):
+        with pytest.raises(InputError, match=f"Question {setup.ids[-1]}-0 of the train split.*{path.name}"):
+            setup.open(cache=cache)
+    path.write_bytes(whole)
+    assert setup.encodes() == 8
+
+
+def test_features_that_would_not_fit_the_disk_are_computed_per_batch(setup, monkeypatch, caplog):
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    assert isinstance(setup.open(), Pictures)
+    assert "ROBUST_VQA_CACHE" in caplog.text
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=60), st.integers(1, 5), st.integers(0, 99))
+def test_the_sampler_gives_each_question_once_in_the_fewest_groups(images, group_size, seed):
+    order = list(ImageGroupedSampler(np.array(images), group_size, seed))
+    assert sorted(order) == list(range(len(images)))
+    runs = 1 + np.count_nonzero(np.diff(np.array(images)[order]))
+    assert runs <= sum(-(-count // group_size) for count in Counter(images).values())
+
+
+def test_the_samplers_order_depends_on_seed_and_epoch_alone():
+    def order(seed, epoch):
+        sampler = ImageGroupedSampler(np.arange(200) % 20, 4, seed)
+        sampler.set_epoch(epoch)
+        return list(sampler)
+
+    assert order(0, 1) == order(0, 1)
+    assert order(0, 0) != order(0, 1) != order(1, 1)
+    assert len({row % 20 for row in order(0, 0)[:32]}) >= 5

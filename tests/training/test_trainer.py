@@ -1,0 +1,141 @@
+"""Training: what moves, what is logged, and which settings must not change the result."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+from transformers import TrainerCallback
+
+from modeling_mscg import RetrievalAugmentedVQA
+from modeling_pdgh import PDGHForVQA
+from robust_vqa.backbones import build_updn, build_vlm
+from robust_vqa.metrics import score_predictions
+from robust_vqa.training import predict_split
+from robust_vqa.training.checkpoints import last_complete_checkpoint
+from robust_vqa.training.collator import VQACollator
+
+METHODS = ["none", "mscg", "pdgh", "mscg+pdgh"]
+PDGH_TERMS = {"loss_margin", "loss_mlp", "loss_separation", "loss_contrast", "loss_redundancy"}
+MSCG_FIGURES = {"word_shift", "region_shift", "cross_modal_match"}
+
+
+def snapshot(model):
+    return {name: weight.detach().clone() for name, weight in model.named_parameters()}
+
+
+def with_split(data, name, table):
+    return replace(data, splits=data.splits | {name: table})
+
+
+def with_captions(data):
+    train = data.splits["train"]
+    captions = ["" if row % 3 else "a red circle and a blue square" for row in range(len(train))]
+    return with_split(data, "train", train.add_column("caption", captions))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("backbone", ["updn", "qwen3_vl"])
+def test_trainable_weights_move_frozen_ones_stay_and_terms_are_logged(make_trainer, scenes, backbone, method):
+    flags = "--method", method, "--max_steps=3", "--bf16=true", "--weight_decay=0", "--logging_steps=3"
+    trainer = make_trainer(*flags, backbone=backbone, data=with_captions(scenes))
+    before = snapshot(trainer.model)
+    trainer.train()
+    for name, weight in trainer.model.named_parameters():
+        assert weight.isfinite().all()
+        assert torch.equal(weight, before[name]) != weight.requires_grad, name
+
+    log = trainer.state.log_history[0]
+    terms = {name for name in log if name.startswith("loss_")}
+    assert terms == (PDGH_TERMS | {"loss_prompt", "loss_entropy"} if "pdgh" in method else {"loss_vqa"})
+    assert sum(log[name] for name in terms) == pytest.approx(log["loss"], rel=1e-3)
+    assert MSCG_FIGURES & set(log) == (MSCG_FIGURES if "mscg" in method else set())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_can_fit_its_training_set(make_trainer, scenes, method):
+    flags = "--max_steps=100", "--learning_rate=1e-2", "--per_device_train_batch_size=32", "--hidden_size=64"
+    data = with_split(scenes, "train", scenes.splits["train"].select(range(32)))
+    trainer = make_trainer("--method", method, *flags, data=data)
+    trainer.train()
+    assert score_predictions(data, "train", trainer.predict("train"))["accuracy"] > 85
+
+
+@pytest.mark.parametrize("backbone", ["updn", "qwen3_vl"])
+def test_wrapping_changes_no_weight(updn_options, tiny_vlm, backbone):
+    model, _ = build_updn(list("ab"), **updn_options) if backbone == "updn" else build_vlm(tiny_vlm(backbone))
+    for weight in model.parameters():
+        weight.data.normal_()
+    before = snapshot(model)
+    PDGHForVQA.wrap(RetrievalAugmentedVQA.wrap(model), list("ab"))
+    assert_close(snapshot(model), {name: before[name] for name in before if "classifier" not in name}, atol=0, rtol=0)
+
+
+def test_accumulation_gives_the_gradients_of_one_large_batch(make_trainer):
+    def gradients(batch_size, steps):
+        found = {}
+
+        class Keep(TrainerCallback):
+            def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+                found.update({name: w.grad.clone() for name, w in model.named_parameters() if w.requires_grad})
+
+        sizes = f"--per_device_train_batch_size={batch_size}", f"--gradient_accumulation_steps={steps}"
+        trainer = make_trainer(*sizes, "--max_steps=1", "--dropout=0", "--classifier_dropout=0", "--max_grad_norm=0")
+        trainer.add_callback(Keep)
+        trainer.train()
+        return found
+
+    assert_close(gradients(4, 3), gradients(12, 1), atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("backbone", "method"), [("updn", "mscg+pdgh"), ("qwen3_vl", "mscg")])
+def test_resuming_in_the_second_epoch_ends_where_an_unbroken_run_does(make_trainer, tmp_path, backbone, method):
+    flags = "--method", method, "--num_train_epochs=3", "--per_device_train_batch_size=40", "--refresh_steps=5"
+    unbroken = make_trainer(
+        *flags, "--save_strategy=steps", "--save_steps=6", "--save_total_limit=9", backbone=backbone
+    )
+    unbroken.train()
+    assert unbroken.state.max_steps == 12
+    state = tmp_path / "run/checkpoint-12/trainer_state.json"
+    state.write_text(state.read_text()[:50])  # as a kill while saving leaves it
+
+    checkpoint = last_complete_checkpoint(tmp_path / "run")
+    assert checkpoint.name == "checkpoint-6"
+    resumed = make_trainer(*flags, backbone=backbone)
+    resumed.train(resume_from_checkpoint=str(checkpoint))
+    assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("backbone", ["updn", "qwen2_5_vl"])
+def test_answers_depend_on_the_question_and_the_picture_alone(make_trainer, scenes, backbone, method):
+    test = scenes.splits["test"].select(range(0, 60, 3))
+    data = with_split(scenes, "test", test)
+    trainer = make_trainer("--method", method, "--max_steps=1", "--learning_rate=1e-5", backbone=backbone, data=data)
+    trainer.train()
+    model, processor, expected = trainer.model, trainer.processing_class, trainer.predict("test")
+    assert list(expected) == test["question_id"]
+
+    bare = with_split(data, "test", test.remove_columns(["answers", "question_type"]).shuffle(seed=0))
+    bare = replace(bare, images=data.images.select_columns(["image_id", "path"]))
+    for batch_size in (1, 7):
+        assert predict_split(model, processor, bare, "test", batch_size) == expected
+
+
+def test_training_without_the_cache_gives_the_same_loss(make_trainer):
+    losses = [make_trainer("--max_steps=3", f"--feature_cache={on}").train().training_loss for on in (True, False)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_scores_are_calibrated_on_validation(make_trainer, scenes):
+    trainer = make_trainer("--method=pdgh", "--max_steps=30", "--learning_rate=1e-2")
+    trainer.train()
+    config = trainer.model.config
+    rows = [row for row in scenes.splits["validation"] if row["answers"][0] in config.label2id]
+    inputs = VQACollator(trainer.processing_class, trainer.held_out_images)(rows)
+    logits, labels = trainer.model.eval()(**inputs).logits, [config.label2id[row["answers"][0]] for row in rows]
+    colder, fitted, warmer = (
+        torch.nn.functional.cross_entropy(logits / (config.score_temperature * factor), torch.tensor(labels))
+        for factor in (0.9, 1, 1.1)
+    )
+    assert fitted < min(colder, warmer)
