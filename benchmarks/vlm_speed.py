@@ -112,7 +112,7 @@ class Race:
                 return_tensors="pt",
             ).to(self.usual.device)
             config = self.ours.config
-            limits = {"max_new_tokens": config.max_new_tokens, "eos_token_id": config.end_token_ids}
+            limits = {"max_new_tokens": config.answer_limit, "eos_token_id": config.end_token_ids}
             output = self.usual.eval().generate(**inputs, **limits, do_sample=False)
             answers += processor.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
         return [clean_answer(answer, data.metric) for answer in answers]

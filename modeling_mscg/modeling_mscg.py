@@ -100,14 +100,18 @@ class RetrievalAugmentedVQA(VQAWrapper):
                 "MSCG's bank is empty. Train with MSCGTrainer, or add `BankRefreshCallback(trainer)` to your trainer."
             )
         queries, augmented = F.normalize(features, dim=-1), features
+        # A VLM's image tokens can be fifty times as long as its words, and would drown them.
+        lengths = features.norm(dim=-1, keepdim=True) if self.has_adapters else None
         if config.word_weight:
             own_words = None
             if self.has_adapters:  # A context-free embedding would find itself first.
                 own_words = features.new_zeros(len(features), len(self.word_bank), dtype=torch.bool)
                 own_words[: len(token_ids)] = (token_ids[:, None, None] == self.word_token_ids).any(-1)
-            augmented = augmented + config.word_weight * self.word_bank(queries, config.word_neighbours, own_words)
+            retrieved = self.word_bank(queries, config.word_neighbours, own_words, lengths)
+            augmented = augmented + config.word_weight * retrieved
         if config.region_weight:
-            augmented = augmented + config.region_weight * self.region_bank(queries, config.region_neighbours)
+            retrieved = self.region_bank(queries, config.region_neighbours, lengths=lengths)
+            augmented = augmented + config.region_weight * retrieved
         if config.keep_feature_length:
             augmented = F.normalize(augmented, dim=-1) * features.norm(dim=-1, keepdim=True)
         return augmented

@@ -74,10 +74,14 @@ class VectorBank(nn.Module):
             neighbours.append(rows)
         return torch.cat(cosines).float(), torch.cat(neighbours)
 
-    def forward(self, queries: Tensor, k: int, excluded: Tensor | None = None) -> Tensor:
-        """The mean over each unit query's k nearest vectors b of cos(query, b) * b."""
+    def forward(self, queries: Tensor, k: int, excluded: Tensor | None = None, lengths: Tensor | None = None) -> Tensor:
+        """The mean over each unit query's k nearest vectors b of cos(query, b) * b.
+
+        With `lengths`, `[queries, 1]`, each b is first scaled to its query's.
+        """
         cosines, neighbours = self.search(queries, k, excluded)
         directions, allowed = self.directions.float(), cosines.isfinite()
         cosines = KnownCosines.apply(queries, cosines.nan_to_num(neginf=0.0), neighbours, directions)
-        weights = cosines * (allowed * self.lengths[neighbours].float() / neighbours.shape[1])
+        lengths = self.lengths[neighbours].float() if lengths is None else lengths
+        weights = cosines * (allowed * lengths / neighbours.shape[1])
         return F.embedding_bag(neighbours, directions, per_sample_weights=weights, mode="sum")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robust_vqa.data.arguments import DataArguments, add_data_arguments
 from robust_vqa.errors import InputError
-from robust_vqa_cli.output import print_scores
+from robust_vqa_cli.output import prepare_folder, print_scores
 from robust_vqa_cli.saved_model import add_model_arguments, load_model, positive
 
 logger = logging.getLogger(__name__)
@@ -40,6 +40,8 @@ def main(argv: list[str]) -> None:
     target = args.predictions or (None if labelled else Path(f"{split}_predictions.json"))
     if target and target.exists():
         raise InputError(f"{target} already exists. Remove it, or name another file with --predictions.")
+    if target:
+        prepare_folder(target.parent, "--predictions")
     model, processor = load_model(args.model, args.load_in_4bit)
 
     from accelerate import PartialState
@@ -52,7 +54,6 @@ def main(argv: list[str]) -> None:
     if not PartialState().is_main_process:
         return
     if target:
-        target.parent.mkdir(parents=True, exist_ok=True)
         write_predictions(target, data, split, predictions)
         logger.info(f"Wrote {len(predictions):,} answers to {target}.")
     if labelled:

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from robust_vqa.errors import InputError
+from robust_vqa_cli.output import prepare_folder
 from robust_vqa_cli.saved_model import load_model
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     if args.output_dir.exists() and (args.output_dir.is_file() or any(args.output_dir.iterdir())):
         raise InputError(f"{args.output_dir} is not empty. Choose another --output_dir.")
+    prepare_folder(args.output_dir, "--output_dir")
 
     # Merging into 4-bit weights would round most of the update away.
     model, processor = load_model(args.model, load_in_4bit=False)

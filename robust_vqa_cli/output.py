@@ -1,8 +1,21 @@
-"""Print scores for people or for programs."""
+"""A command's output: scores for people or for programs, and the folder that its files go to."""
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
+
+from robust_vqa.errors import InputError
+
+
+def prepare_folder(folder: Path, flag: str) -> None:
+    """Find out now, and not after the work, whether files can be written here."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another {flag}.") from error
 
 
 def _cell(value: Any) -> str:

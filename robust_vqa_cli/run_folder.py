@@ -14,6 +14,7 @@ import torch
 from robust_vqa.errors import InputError
 from robust_vqa.hardware import usable_cores
 from robust_vqa.training.checkpoints import last_complete_checkpoint
+from robust_vqa_cli.output import prepare_folder
 from robust_vqa_cli.run_arguments import Arguments
 
 logger = logging.getLogger(__name__)
@@ -30,41 +31,46 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     partial.replace(path)
 
 
+def may_start_afresh(arguments: Arguments) -> bool:
+    """Whether checkpoints that do not fit this run may be deleted."""
+    return arguments.run.overwrite_output_dir and not arguments.training.resume_from_checkpoint
+
+
 def find_resume_point(arguments: Arguments) -> Path | None:
     """Refuse a folder that holds something to lose. Return the checkpoint of an unfinished run of this command."""
     folder, asked = Path(arguments.training.output_dir), arguments.training.resume_from_checkpoint
     remedy = "Choose another --output_dir, or pass --overwrite_output_dir."
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Choose another --output_dir.")
+    prepare_folder(folder, "--output_dir")
     named = Path(asked) if asked and asked.lower() != "true" else None
     if named and not (named / "trainer_state.json").is_file():
         raise InputError(
             f"{named} is not a complete checkpoint. Without --resume_from_checkpoint, the last one is used."
         )
-    if arguments.run.overwrite_output_dir or not folder.exists():
-        return named
-    if (folder / FINISHED_NAME).exists():
+    overwrite, finished = arguments.run.overwrite_output_dir, (folder / FINISHED_NAME).exists()
+    if finished and not overwrite:
         raise InputError(f"{folder} holds a finished run. {remedy}")
     if not (folder / RECORD_NAME).exists():
-        if any(path.suffix != ".log" for path in folder.iterdir()):
+        if not overwrite and any(path.suffix != ".log" for path in folder.iterdir()):
             raise InputError(f"{folder} is not empty, and is not an unfinished run. {remedy}")
         return named
-    checkpoint = named or last_complete_checkpoint(folder)
+    if named or (finished and not asked):
+        return named
+    checkpoint = last_complete_checkpoint(folder)
     before = json.loads((folder / RECORD_NAME).read_text(encoding="utf-8"))["chosen"]
     now = arguments.record()["chosen"]
     changed = [f"--{name}" for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
-    if checkpoint and changed and not named:
-        raise InputError(
-            f"{folder} holds an unfinished run with another {', '.join(changed)}. "
-            f"Repeat its command to resume it. {remedy}"
-        )
-    return checkpoint
+    if not (checkpoint and changed):
+        return checkpoint
+    if may_start_afresh(arguments):
+        return None
+    raise InputError(
+        f"{folder} holds an unfinished run with another {', '.join(changed)}. Repeat its command to resume it. {remedy}"
+    )
 
 
 def start_run(arguments: Arguments, resume_point: Path | None) -> None:
     """Record the run. Call it when every check has passed, since it clears an earlier run's results."""
     folder = Path(arguments.training.output_dir)
-    folder.mkdir(parents=True, exist_ok=True)
     if resume_point:
         logger.info(f"Resuming from {resume_point}.")
     if (folder / RECORD_NAME).exists():

@@ -40,7 +40,9 @@ def load_model(name: str, load_in_4bit: bool | None = None, **options: Any) -> t
         if not isinstance(config, VQAConfig):
             raise InputError(f"{name} is a {config.model_type} model. Give a folder that `robust-vqa train` wrote.")
         if config.adapter_only:
-            options |= {"load_in_4bit": load_in_4bit, "device_map": {"": device}}
+            options["device_map"] = {"": device}
+            if load_in_4bit is not None:
+                options["load_in_4bit"] = load_in_4bit
         elif load_in_4bit:
             raise InputError(f"--load_in_4bit is for vision-language models, and {name} is not one. Drop it.")
         model = AutoModel.from_pretrained(name, config=config, trust_remote_code=False, **options)

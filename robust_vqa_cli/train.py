@@ -15,7 +15,7 @@ from robust_vqa.training import VQATrainer
 from robust_vqa_cli.assembly import build_trainer
 from robust_vqa_cli.output import print_scores
 from robust_vqa_cli.run_arguments import parse_arguments
-from robust_vqa_cli.run_folder import FINISHED_NAME, find_resume_point, start_run, write_json
+from robust_vqa_cli.run_folder import FINISHED_NAME, find_resume_point, may_start_afresh, start_run, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,10 @@ def main(argv: list[str]) -> None:
 
     with redirect_stdout(sys.stderr):  # Trainer prints its progress.
         trainer = build_trainer(arguments, data)
+        if resume_point and may_start_afresh(arguments) and not trainer.can_resume(resume_point):
+            resume_point = None
+        if resume_point:
+            trainer.require_resumable(resume_point)
         trainer.accelerator.wait_for_everyone()
         if trainer.is_world_process_zero():
             start_run(arguments, resume_point)

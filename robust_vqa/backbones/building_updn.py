@@ -54,4 +54,6 @@ def build_updn(answers: Sequence[str], **options: Any) -> tuple[UpDnForVQA, Regi
         framed, (bare,) = tokenizer("a")["input_ids"], processor.tokenize(["a"])["input_ids"]
         start = framed.index(bare[0])
         processor.opening_ids, processor.closing_ids = framed[:start], framed[start + len(bare) :]
+        positions = getattr(text_model.config, "max_position_embeddings", None)
+        processor.max_tokens = positions and min(positions, tokenizer.model_max_length)
     return UpDnForVQA(config, vision_encoder, text_model), processor

@@ -25,7 +25,7 @@ class VLMConfig(BackboneConfig):
     lora_dropout: float = option(0.0, "Dropout on LoRA's input.", low=0, high=1)
     max_pixels: int = option(512 * 512, "Larger pictures are scaled down to this, where sizes vary.", low=64 * 64)
     instruction: str = option("Answer with a single word or phrase.\n", "Text between the image and the question.")
-    max_new_tokens: int = option(20, "The longest answer, in tokens.", low=1)
+    max_new_tokens: int | None = option(None, "The longest answer, in tokens (training's, and at least 20).", low=1)
     shared_prefix: bool = option(True, "Compute an image once for all its questions, in the families that allow it.")
 
     base_config: Any = None
@@ -38,6 +38,10 @@ class VLMConfig(BackboneConfig):
     @property
     def hidden_size(self) -> int:
         return self.base_config.get_text_config().hidden_size
+
+    @property
+    def answer_limit(self) -> int:
+        return self.max_new_tokens or 20
 
     @property
     def generative(self) -> bool:

@@ -69,6 +69,14 @@ class VQAConfig(PreTrainedConfig):
             if high is not None and not value <= high:
                 raise InputError(f"{name} is {value}; it must be at most {high}.")
 
+    def take_options(self, given: dict[str, Any]) -> None:
+        """Move this config's options, and those of the configs inside it, out of `given`. Check them all."""
+        values = {name: given.pop(name, getattr(self, name)) for name in self.options()}
+        self.check_options(values)
+        self.update(values)
+        if isinstance(self, WrapperConfig):
+            self.backbone_config.take_options(given)
+
     @property
     def innermost(self) -> "BackboneConfig":
         """The configuration of the backbone itself, under any methods that wrap it."""

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import sys
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -33,6 +34,12 @@ def linear_layers(model: Any) -> tuple[list[str], list[str]]:
 
 
 def load_base_model(config: VLMConfig, **options: Any) -> Any:
+    folder = Path(config.model_name_or_path)
+    if folder.is_absolute() and not folder.is_dir():
+        raise InputError(
+            f"The base model is no longer in {folder}. Put it back, or correct that path in the checkpoint's "
+            "config.json and processor_config.json."
+        )
     import_bitsandbytes()
     dtype = getattr(torch, config.base_dtype or "float32")
     if config.load_in_4bit:

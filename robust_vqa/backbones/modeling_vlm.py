@@ -38,11 +38,7 @@ class VLMForVQA(VQABackbone):
         self._keys_to_ignore_on_save = {name for name in self.state_dict() if ".lora_" not in name}
 
     @classmethod
-    def from_base_models(
-        cls, config: VLMConfig, load_in_4bit: bool | None = None, dtype: Any = None, **options: Any
-    ) -> Self:
-        if load_in_4bit is not None:
-            config.load_in_4bit = load_in_4bit
+    def from_base_models(cls, config: VLMConfig, dtype: Any = None, **options: Any) -> Self:
         if dtype is not None:
             config.base_dtype = str(dtype).removeprefix("torch.")
         if options.get("attn_implementation", "sdpa") != "sdpa" and config.shared_prefix:
@@ -91,7 +87,7 @@ class VLMForVQA(VQABackbone):
         return VQAOutput(logits=logits, joint=joint, loss_terms={"vqa": F.cross_entropy(logits, targets[supervised])})
 
     def decode(self, encoded: Encoded, max_new_tokens: int | None = None) -> GeneratedAnswers:
-        limit, ends = max_new_tokens or self.config.max_new_tokens, self.config.end_token_ids
+        limit, ends = max_new_tokens or self.config.answer_limit, self.config.end_token_ids
         if self.config.shared_prefix:
             tokens, log_probabilities = self.decode_on_shared_prefix(encoded, limit)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
 from safetensors.torch import load_file
 from torch import nn
 from transformers import PreTrainedModel
@@ -18,7 +19,17 @@ from robust_vqa.hub.bundler import bundle_code
 ENTRY_MODULE = "modeling_robust_vqa"
 AUTO_MODELS = ("AutoModel", "AutoModelForVisualQuestionAnswering")
 DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
-BASE_MODEL_OPTIONS = ("attn_implementation", "device_map", "dtype", "load_in_4bit")
+BASE_MODEL_OPTIONS = ("attn_implementation", "device_map", "dtype")
+
+
+def base_model_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `from_pretrained` that are meant for a checkpoint's base model."""
+    if given.get("quantization_config") is not None:
+        raise InputError("Pass `load_in_4bit=True` in place of `quantization_config`: only some layers may be in NF4.")
+    options = {"dtype": given.get("torch_dtype")} | {key: given[key] for key in BASE_MODEL_OPTIONS if key in given}
+    if options.get("device_map") == "auto":  # A packed batch cannot be spread over devices.
+        options["device_map"] = {"": torch.accelerator.current_accelerator(check_available=True) or "cpu"}
+    return {key: value for key, value in options.items() if value not in (None, "auto")}
 
 
 class VQAPreTrainedModel(PreTrainedModel):
@@ -73,17 +84,15 @@ class VQAPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, name_or_path: str | os.PathLike[str], *, config: Any = None, **kwargs: Any) -> Any:
-        """Load a checkpoint. One on a vision-language model also takes `load_in_4bit=True` or `False`."""
+        """Load a checkpoint. Options of its methods and backbone, such as `load_in_4bit`, override those saved."""
         download = {key: kwargs[key] for key in DOWNLOAD_OPTIONS if key in kwargs}
         location = {key: kwargs[key] for key in ("revision", "subfolder") if key in kwargs}
-        if config is None:
-            overrides = {key: kwargs.pop(key) for key in cls.config_class.options() if key in kwargs}
-            config = cls.config_class.from_pretrained(name_or_path, **download, **location, **overrides)
+        config = copy.deepcopy(config or cls.config_class.from_pretrained(name_or_path, **download, **location))
+        config.take_options(kwargs)
         wants_report = kwargs.pop("output_loading_info", False)
 
         if config.adapter_only:
-            options = {key: kwargs[key] for key in BASE_MODEL_OPTIONS if kwargs.get(key) not in (None, "auto")}
-            model = cls.from_base_models(copy.deepcopy(config), **download, **options).eval()
+            model = cls.from_base_models(config, **download, **base_model_options(kwargs)).eval()
             weights = load_file(cached_file(name_or_path, SAFE_WEIGHTS_NAME, **download, **location))
             report = model.load_state_dict(weights, strict=False)._asdict()
         else:

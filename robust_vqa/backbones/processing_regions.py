@@ -14,7 +14,9 @@ class RegionProcessor(VQAProcessor):
         tokenizer: Any,
         opening_ids: list[int] | None = None,
         closing_ids: list[int] | None = None,
+        max_tokens: int | None = None,
     ) -> None:
         super().__init__(image_processor, tokenizer)
         self.opening_ids = opening_ids or []
         self.closing_ids = closing_ids or []
+        self.max_tokens = max_tokens

@@ -10,6 +10,9 @@ from transformers import AutoProcessor, BatchFeature
 
 from robust_vqa.backbones.plain_vlm import IMAGE, PREFIX
 from robust_vqa.backbones.processing_vqa import VQAProcessor, pad_right
+from robust_vqa.errors import InputError
+
+MAX_ASPECT = 200  # the limit of Qwen-VL's image processors
 
 
 class VLMProcessor(VQAProcessor):
@@ -67,6 +70,15 @@ class VLMProcessor(VQAProcessor):
             images, image_index = [images[index] for index in image_index], None
         return super().__call__(images, text, image_index, return_tensors)
 
+    def open_picture(self, image: Any) -> Image.Image:
+        picture = super().open_picture(image)
+        if hasattr(self.image_processor, "merge_size") and max(picture.size) > MAX_ASPECT * min(picture.size):
+            raise InputError(
+                f"The picture is {picture.width} x {picture.height} pixels, and this model takes none with one side "
+                f"over {MAX_ASPECT} times the other. Pad or crop it."
+            )
+        return picture
+
     def expand_prefix(self, pictures: list[Image.Image]) -> dict[str, Tensor]:
         """Run the base model's processor on the template's opening and each picture."""
         opening_token = self.tokenizer.bos_token
@@ -91,7 +103,10 @@ class VLMProcessor(VQAProcessor):
         inputs = super().encode_questions(questions, return_spans)
         return inputs | {"prefix_ids": torch.tensor([self.prefix_ids])} if self.prefix_ids else inputs
 
-    def encode_answers(self, answers: Sequence[str]) -> dict[str, Tensor]:
+    def answer_tokens(self, answers: Sequence[str]) -> list[list[int]]:
         tokens = self.tokenize([self.answer_lead + answer for answer in answers])["input_ids"]
-        rows = [[*ids, self.end_token_id] for ids in tokens]
+        return [[*ids, self.end_token_id] for ids in tokens]
+
+    def encode_answers(self, answers: Sequence[str]) -> dict[str, Tensor]:
+        rows = self.answer_tokens(answers)
         return {"answer_ids": pad_right(rows), "answer_mask": pad_right([[1] * len(row) for row in rows])}

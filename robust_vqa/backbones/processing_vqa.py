@@ -32,6 +32,8 @@ class VQAProcessor(ProcessorMixin):
     # Token ids that go before and after every question.
     opening_ids: list[int]
     closing_ids: list[int]
+    # The longest question that the model can read, with those tokens.
+    max_tokens: int | None = None
 
     def __call__(
         self,
@@ -61,7 +63,10 @@ class VQAProcessor(ProcessorMixin):
 
     def encode_images(self, images: Sequence[Any]) -> dict[str, Tensor]:
         """Encode paths, bytes or PIL images."""
-        return self.encode_pictures([open_picture(image) for image in images])
+        return self.encode_pictures([self.open_picture(image) for image in images])
+
+    def open_picture(self, image: Any) -> Image.Image:
+        return open_picture(image)
 
     def encode_pictures(self, pictures: list[Image.Image]) -> dict[str, Tensor]:
         return dict(self.image_processor(images=pictures, return_tensors="pt"))
@@ -79,6 +84,12 @@ class VQAProcessor(ProcessorMixin):
             if not ids or not question.strip():
                 raise InputError(f"The question {question!r} has no words. Write a question, or remove its row.")
         rows = [self.opening_ids + ids + self.closing_ids for ids in tokens["input_ids"]]
+        longest = max(map(len, rows), default=0)
+        if self.max_tokens and longest > self.max_tokens:
+            raise InputError(
+                f"A question has {longest:,} tokens, and the text model reads {self.max_tokens:,}. "
+                "Shorten it, or train without --whole_text_model."
+            )
         lead = [0] * len(self.opening_ids)
         inputs = {
             "input_ids": pad_right(rows),

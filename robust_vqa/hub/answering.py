@@ -8,6 +8,9 @@ from torch import Tensor
 
 from robust_vqa.backbones.modeling_vqa import VQABackbone, stack_image_features
 from robust_vqa.backbones.processing_vqa import VQAProcessor
+from robust_vqa.errors import InputError
+
+PRECISION_REMEDY = "In fp16 a vision-language model can overflow: train it with --base_dtype bfloat16 or float32."
 
 
 class Answer(TypedDict):
@@ -19,9 +22,15 @@ def to_device(inputs: Mapping[str, Tensor], model: VQABackbone) -> dict[str, Any
     return {name: value.to(model.device) for name, value in inputs.items()}
 
 
+def require_numbers(scores: Tensor) -> Tensor:
+    if scores.isnan().any():
+        raise InputError(f"The model's scores are not numbers, so it has no answer. {PRECISION_REMEDY}")
+    return scores
+
+
 def answer_logits(model: VQABackbone, inputs: Mapping[str, Tensor]) -> Tensor:
     # Not through `forward`, which Accelerate wraps in mixed precision: answers would then vary with the batch.
-    return model.fuse(model.encode(to_device(inputs, model))).logits.float()
+    return require_numbers(model.fuse(model.encode(to_device(inputs, model))).logits.float())
 
 
 @torch.no_grad()
@@ -32,7 +41,7 @@ def rank_answers(
     if model.config.generative:
         generated = model.generate(**to_device(inputs, model))
         texts = processor.tokenizer.batch_decode(generated.sequences, skip_special_tokens=True)
-        scores = generated.log_probabilities.exp().tolist()
+        scores = require_numbers(generated.log_probabilities).exp().tolist()
         return [[Answer(answer=text.strip(), score=score)] for text, score in zip(texts, scores, strict=True)]
 
     logits = answer_logits(model, inputs)

@@ -19,6 +19,13 @@ VLM_TRAINING_DEFAULTS: dict[str, Any] = {
 }
 
 
+UNSUPPORTED = {
+    "remove_unused_columns": "Batches are built from the question table's own columns",
+    "label_smoothing_factor": "The models compute their own losses, on soft labels",
+    "neftune_noise_alpha": "The models embed questions and images in their own way",
+}
+
+
 def inherited(name: str, default: Any) -> Any:
     """Change a default of `TrainingArguments`, and keep its help."""
     return field(default=default, metadata=TrainingArguments.__dataclass_fields__[name].metadata)
@@ -60,8 +67,13 @@ class VQATrainingArguments(TrainingArguments):
                 raise InputError(f"--{name} is {getattr(self, name)}; it must be at least 1.")
         if self.num_train_epochs <= 0 and self.max_steps <= 0:
             raise InputError("There is nothing to train: give --num_train_epochs or --max_steps above 0.")
-        if self.remove_unused_columns:
-            raise InputError("Batches are built from the question table's own columns: drop --remove_unused_columns.")
+        for name, reason in UNSUPPORTED.items():
+            if getattr(self, name):
+                raise InputError(f"{reason}: drop --{name}.")
+        if self.train_sampling_strategy not in ("random", "sequential"):
+            raise InputError("Batches are grouped by image: --train_sampling_strategy is random or sequential.")
+        if self.metric_for_best_model in ("loss", "eval_loss"):
+            raise InputError("Evaluation scores answers, and has no loss: use --metric_for_best_model accuracy.")
         if self.push_to_hub:
             raise InputError(
                 "--push_to_hub would upload the whole output folder, predictions included. "

@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from accelerate.utils import broadcast
+from datasets import Dataset
 from transformers import TrainerCallback
 from transformers.trainer import TRAINER_STATE_NAME
+
+DIGEST_NAME = "training_data.digest"
 
 
 class TimedCheckpoints(TrainerCallback):
@@ -39,3 +43,11 @@ def last_complete_checkpoint(folder: Path) -> Path | None:
         except json.JSONDecodeError:
             continue
     return max(steps, key=steps.__getitem__, default=None)
+
+
+def training_digest(questions: Dataset, answers: dict[int, str]) -> str:
+    """Hash what a checkpoint's place in the epoch and the rows of its answer head refer to."""
+    digest = xxhash.xxh3_128(json.dumps(answers).encode())
+    for batch in questions.iter(batch_size=8192):
+        digest.update(json.dumps(batch, sort_keys=True, default=str).encode())
+    return digest.hexdigest()

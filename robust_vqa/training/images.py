@@ -1,5 +1,6 @@
 """Where a batch's images come from: the feature cache, or the pictures themselves."""
 
+import itertools
 import json
 import logging
 import shutil
@@ -18,11 +19,10 @@ from tqdm.auto import tqdm
 from robust_vqa.backbones.modeling_vqa import VQABackbone, stack_image_features
 from robust_vqa.backbones.processing_vqa import VQAProcessor
 from robust_vqa.cache import cache_folder
-from robust_vqa.data.pictures import open_picture
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.hardware import usable_cores
-from robust_vqa.hub.answering import to_device
+from robust_vqa.hub.answering import PRECISION_REMEDY, to_device
 from robust_vqa.training.feature_store import FeatureStore
 from robust_vqa.training.targets import iterate_columns
 
@@ -33,6 +33,7 @@ CACHE_VERSION = 1
 # Settings that saving and loading change, and that do not change the features.
 VOLATILE_SETTINGS = {"_name_or_path", "architectures", "auto_map", "dtype", "processor_class", "transformers_version"}
 DISK_SHARE = 0.9
+SIZE_SAMPLE = 8
 
 
 class ImageSource(Protocol):
@@ -60,7 +61,7 @@ class Pictures:
 
     def open(self, image_id: str) -> Image.Image:
         try:
-            return open_picture(self.paths[image_id])
+            return self.processor.open_picture(self.paths[image_id])
         except InputError as error:
             raise self.fault(image_id, error) from error
 
@@ -127,6 +128,8 @@ def compute_features(
             with torch.autocast(model.device.type, torch.bfloat16, enabled=autocast):
                 grids = model.extract_image_features(to_device(inputs, model))
             for image_id, grid in zip(batch, grids, strict=True):
+                if not grid.isfinite().all():
+                    raise pictures.fault(image_id, f"its image features overflow {grid.dtype}. {PRECISION_REMEDY}")
                 grid = grid.to("cpu", torch.bfloat16 if grid.dtype == torch.bfloat16 else torch.float16, copy=True)
                 if not grid.isfinite().all():
                     raise pictures.fault(image_id, "its image features do not fit 16 bits. Pass --no_feature_cache.")
@@ -143,9 +146,13 @@ def fill_store(
     share = {key: missing[key] for key in missing if int(key, 16) % state.num_processes == state.process_index}
     if not share:
         return
+    # Sizes vary with the picture, so the first to be encoded are a sample from all over the data.
+    sampled = list(share)[:: max(1, len(share) // SIZE_SAMPLE)][:SIZE_SAMPLE]
+    share = {key: share[key] for key in sampled} | share
     features = compute_features(model, pictures, list(share.values()), autocast)
-    first = next(features)
-    needed, free = first.nbytes * len(missing), shutil.disk_usage(store.folder).free
+    sample = list(itertools.islice(features, len(sampled)))
+    needed = sum(grid.nbytes for grid in sample) / len(sample) * len(missing)
+    free = shutil.disk_usage(store.folder).free
     if needed > DISK_SHARE * free:
         logger.warning(
             f"Image features need about {needed / 1e9:.1f} GB, and {store.folder} has {free / 1e9:.1f} GB free. "
@@ -154,7 +161,7 @@ def fill_store(
         return
     label = f"Caching image features ({needed / 1e6:,.0f} MB)"
     keys = tqdm(share, desc=label, unit="image", disable=not state.is_local_main_process)
-    store.add((key, first if number == 0 else next(features)) for number, key in enumerate(keys))
+    store.add(zip(keys, itertools.chain(sample, features), strict=True))
 
 
 def open_images(

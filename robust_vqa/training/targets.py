@@ -76,3 +76,7 @@ class TextTargets:
     def __call__(self, references: Sequence[Sequence[str]]) -> dict[str, Tensor]:
         keys = [Counter(answer_key(answer, self.metric) for answer in row).most_common(1)[0][0] for row in references]
         return self.processor.encode_answers([self.spellings.get(key, key) for key in keys])
+
+    def most_tokens(self) -> int:
+        """The length of the longest answer, with its end token."""
+        return max(map(len, self.processor.answer_tokens(list(self.spellings.values()))))

@@ -3,11 +3,13 @@
 import logging
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 from transformers import Trainer
 from transformers.trainer import TRAINING_ARGS_NAME
 
@@ -17,7 +19,7 @@ from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.metrics import is_labelled, score_predictions
 from robust_vqa.training.arguments import VQATrainingArguments
-from robust_vqa.training.checkpoints import TimedCheckpoints
+from robust_vqa.training.checkpoints import DIGEST_NAME, TimedCheckpoints, training_digest
 from robust_vqa.training.collator import VQACollator
 from robust_vqa.training.images import open_images
 from robust_vqa.training.prediction import fit_score_temperature, predict_split
@@ -35,6 +37,18 @@ def labelled_rows(questions: Dataset) -> Dataset:
         return questions
     logger.warning(f"Training leaves out {len(questions) - len(rows):,} question(s) that have no answer.")
     return questions.select(rows)
+
+
+def require_short_questions(processor: VQAProcessor, data: VQAData) -> None:
+    if processor.max_tokens is None:
+        return
+    for split, questions in data.splits.items():
+        for question_id, question in iterate_columns(questions, "question_id", "question"):
+            if len(question.encode()) > processor.max_tokens // 2:  # No shorter one can have too many tokens.
+                try:
+                    processor.encode_questions([question])
+                except InputError as error:
+                    raise InputError(f"Question {question_id} of the {split} split: {error}") from error
 
 
 class VQATrainer(Trainer):
@@ -65,6 +79,9 @@ class VQATrainer(Trainer):
             processing_class=processing_class,
             **kwargs,
         )
+        if args.dataloader_drop_last and len(self.train_dataset) < args.train_batch_size * args.world_size:
+            raise InputError("The training split does not fill one batch, which --dataloader_drop_last would drop.")
+        require_short_questions(processing_class, data)
         if args.save_minutes > 0:
             self.add_callback(TimedCheckpoints(args.save_minutes))
 
@@ -77,6 +94,8 @@ class VQATrainer(Trainer):
         self.targets: SoftTargets | TextTargets
         if model.config.generative:
             self.targets = TextTargets(processing_class, list_answers(data, sys.maxsize), data.metric)
+            backbone = model.config.innermost
+            backbone.max_new_tokens = backbone.max_new_tokens or max(backbone.answer_limit, self.targets.most_tokens())
         else:
             answers = [model.config.id2label[label] for label in range(model.config.num_labels)]
             self.targets = SoftTargets(answers, data.metric)
@@ -106,7 +125,16 @@ class VQATrainer(Trainer):
             for name, (total, count) in sorted(self.recorded.items()):
                 logs[name] = self.accelerator.gather((total / count)[None]).mean().item()
             self.recorded.clear()
+            self.require_finite_weights()
         super().log(logs, start_time)
+
+    def require_finite_weights(self) -> None:
+        weights = [weight.detach() for weight in self.model.parameters() if weight.requires_grad]
+        if not get_total_norm(weights).isfinite():
+            raise InputError(
+                f"Training diverged by step {self.state.global_step}: the weights are no longer finite. "
+                "Lower --learning_rate, or train in bf16 or fp32 in place of fp16."
+            )
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         """Count nothing: Trainer's estimate walks every parameter at every step, and knows nothing of shared images."""
@@ -145,9 +173,33 @@ class VQATrainer(Trainer):
         return result
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self.require_finite_weights()  # Else a sound checkpoint would make way for this one.
         super().save_model(output_dir, _internal_call)
-        if self.args.should_save:  # A pickle, which neither loading nor resuming reads.
-            Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)
+        if self.args.should_save:
+            folder = Path(output_dir or self.args.output_dir)
+            (folder / TRAINING_ARGS_NAME).unlink(missing_ok=True)  # A pickle, which neither loading nor resuming reads.
+            if _internal_call:
+                (folder / DIGEST_NAME).write_text(self.data_digest, encoding="ascii")
+
+    @cached_property
+    def data_digest(self) -> str:
+        return training_digest(self.train_dataset, self.model.config.id2label)
+
+    def can_resume(self, checkpoint: str | Path) -> bool:
+        """Whether a checkpoint was trained on these very questions and answers."""
+        path = Path(checkpoint, DIGEST_NAME)
+        return path.is_file() and path.read_text(encoding="ascii") == self.data_digest
+
+    def require_resumable(self, checkpoint: str | Path) -> None:
+        if not self.can_resume(checkpoint):
+            raise InputError(
+                f"{checkpoint} was not trained on these questions and answers. Restore the training data to resume "
+                "it, or start afresh in another --output_dir."
+            )
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        self.require_resumable(resume_from_checkpoint)
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         self.model.require_whole_checkpoint(load_result.missing_keys, load_result.unexpected_keys)

@@ -100,9 +100,9 @@ def test_a_finished_run_or_another_folder_is_not_overwritten(run, refused, train
     assert (tmp_path / "run/model.safetensors").read_bytes() != weights
 
 
-def test_the_same_command_resumes_an_interrupted_run(run, refused, train, tmp_path, monkeypatch):
-    flags = "--method=mscg+pdgh", "--max_steps=7", "--save_minutes=1e-9"
-    run(*train, *flags, "--output_dir", tmp_path / "unbroken")
+@pytest.fixture
+def steps(monkeypatch):
+    """The steps that runs take. The first to reach its fifth is interrupted there."""
     steps, training_step = [], VQATrainer.training_step
 
     def interrupted_once(self, *args, **kwargs):
@@ -112,12 +112,48 @@ def test_the_same_command_resumes_an_interrupted_run(run, refused, train, tmp_pa
         return training_step(self, *args, **kwargs)
 
     monkeypatch.setattr(VQATrainer, "training_step", interrupted_once)
+    return steps
+
+
+@pytest.mark.parametrize("extra", [[], ["--overwrite_output_dir"]])
+def test_the_same_command_resumes_an_interrupted_run(run, refused, train, tmp_path, steps, extra):
+    flags = "--method=mscg+pdgh", "--max_steps=7", "--save_minutes=1e-9"
     with pytest.raises(KeyboardInterrupt):
         run(*train, *flags)
     assert "another --learning_rate" in refused(*train, *flags, "--learning_rate=0.5")
-    run(*train, *flags)
+    run(*train, *flags, *extra)
     assert steps == [0, 1, 2, 3, 4, 4, 5, 6]
+    run(*train, *flags, "--output_dir", tmp_path / "unbroken")
     assert (tmp_path / "run/model.safetensors").read_bytes() == (tmp_path / "unbroken/model.safetensors").read_bytes()
+
+
+def test_a_run_is_not_resumed_on_other_training_data(run, refused, train, tmp_path, steps):
+    flags = "--max_steps=6", "--save_minutes=1e-9"
+    with pytest.raises(KeyboardInterrupt):
+        run(*train, *flags)
+    rows = tmp_path / "train.jsonl"
+    rows.write_text(rows.read_text().replace('"answer": "green"', '"answer": "red"', 2))  # reorders the answer list
+    assert "Restore the training data" in refused(*train, *flags)
+    assert "Restore" in refused(*train, *flags, "--overwrite_output_dir", "--resume_from_checkpoint=true")
+    assert (tmp_path / "run/checkpoint-4").is_dir()
+    run(*train, *flags, "--overwrite_output_dir")
+    assert steps[5:] == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_the_work(refused, train, colour_data, tmp_path):
+    inside_a_file = tmp_path / "0.png" / "out"
+    assert "--output_dir" in refused(*train, "--output_dir", inside_a_file)
+    assert "--predictions" in refused("evaluate", "--model=absent", *colour_data, "--predictions", inside_a_file)
+
+
+def test_input_that_a_model_cannot_take_is_refused_before_training(refused, train, model_flags, colour_data, tmp_path):
+    rows = tmp_path / "test.jsonl"
+    rows.write_text(rows.read_text().replace("Is it red?", "red " * 600, 1))
+    assert all(part in refused(*train, "--whole_text_model") for part in ("18-1", "test split", "512"))
+    Image.new("RGB", (900, 2)).save(tmp_path / "19.png")
+    for cache in ("true", "false"):
+        flags = *model_flags("qwen3_vl"), *colour_data, f"--feature_cache={cache}", "--output_dir", tmp_path / "run"
+        assert all(part in refused("train", *flags) for part in ("19-0", "900 x 2"))
 
 
 @pytest.mark.parametrize(
@@ -132,6 +168,10 @@ def test_the_same_command_resumes_an_interrupted_run(run, refused, train, tmp_pa
         (["--num_train_epochs=0"], "nothing to train"),
         (["--bf16=true", "--fp16"], "fp16"),
         (["--push_to_hub"], "predictions"),
+        (["--label_smoothing_factor=0.1"], "drop --label_smoothing_factor"),
+        (["--train_sampling_strategy=group_by_length"], "grouped by image"),
+        (["--metric_for_best_model=loss"], "accuracy"),
+        (["--dataloader_drop_last", "--per_device_train_batch_size=99"], "one batch"),
         (["--vision_encoder=/no/such/folder"], "--vision_encoder"),
     ],
 )

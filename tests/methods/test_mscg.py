@@ -117,9 +117,16 @@ def test_a_vlm_word_does_not_retrieve_itself_and_template_tokens_stay(tiny_vlm):
     model.word_bank.write(torch.arange(9), words)
     model.word_token_ids[5, 0] = inputs["input_ids"][0, 0]
     after = model.encode(inputs)
-    others = torch.cat([words[:5], words[6:]])
+    others = F.normalize(torch.cat([words[:5], words[6:]]), dim=-1) * words[5].norm()
     assert_close(after.words[0, 0], words[5] + 0.6 * slow_retrieval(words[5], others, 2))
     assert torch.equal(after.words[~before.word_mask], before.words[~before.word_mask])
+
+
+def test_long_image_tokens_do_not_drown_a_vlms_words(tiny_vlm):
+    backbone, processor = build_vlm(tiny_vlm("qwen3_vl"), base_dtype="float32")
+    model, _, regions = with_random_banks(backbone, retrieve_at_inference=True)
+    model.region_bank.write(torch.arange(len(regions)), 1000 * regions)
+    assert 0 < model.encode(processor(picture(0), "What color?")).statistics["word_shift"] < 1
 
 
 @given(st.lists(st.integers(0, 12), min_size=4, max_size=4), st.sampled_from([(2, 3), (4, 4), (1, 6)]))

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from tiny import picture
 from torch.testing import assert_close
-from transformers import AutoModel, AutoModelForVisualQuestionAnswering, AutoProcessor
+from transformers import AutoModel, AutoModelForVisualQuestionAnswering, AutoProcessor, BitsAndBytesConfig
 
 from robust_vqa.errors import InputError
 
@@ -110,3 +110,28 @@ def test_the_head_mix_can_be_changed_when_loading(make_trainer, tmp_path):
     mlp, cosine = (AutoModel.from_pretrained(tmp_path / "model", head_mix=mix)(**inputs).logits for mix in (0.0, 1.0))
     assert not torch.allclose(mlp, cosine)
     assert_close((mlp.exp() + cosine.exp()) / 2, model(**inputs).logits.exp())
+
+
+@pytest.mark.parametrize("backbone", ["updn", "qwen3_vl"])
+def test_options_given_when_loading_are_honoured_or_refused(make_trainer, tmp_path, backbone):
+    folder = tmp_path / "model"
+    model, _ = trained(make_trainer, folder, backbone, "mscg+pdgh")
+    for loader in (AutoModel, type(model)):
+        assert loader.from_pretrained(folder, word_weight=0.1).backbone.config.word_weight == 0.1
+        with pytest.raises(InputError, match="at most 1"):
+            loader.from_pretrained(folder, head_mix=5.0)
+        if backbone == "updn":
+            continue
+        for name in ("dtype", "torch_dtype"):
+            loaded = loader.from_pretrained(folder, device_map="auto", **{name: torch.bfloat16})
+            assert loaded.backbone.backbone.image_text_model.dtype == torch.bfloat16
+        with pytest.raises(InputError, match="load_in_4bit"):
+            loader.from_pretrained(folder, quantization_config=BitsAndBytesConfig(load_in_8bit=True))
+
+
+def test_a_base_model_that_has_moved_is_named(make_trainer, tiny_vlm, tmp_path):
+    trained(make_trainer, tmp_path / "model", "qwen3_vl", "none")
+    config = tmp_path / "model/config.json"
+    config.write_text(config.read_text().replace(tiny_vlm("qwen3_vl"), str(tmp_path / "gone")))
+    with pytest.raises(InputError, match=r"no longer in .*gone"):
+        AutoModel.from_pretrained(tmp_path / "model")

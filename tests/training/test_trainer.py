@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 from torch.testing import assert_close
 from transformers import TrainerCallback
 
 from modeling_mscg import RetrievalAugmentedVQA
 from modeling_pdgh import PDGHForVQA
 from robust_vqa.backbones import build_updn, build_vlm
+from robust_vqa.errors import InputError
 from robust_vqa.metrics import score_predictions
-from robust_vqa.training import predict_split
+from robust_vqa.training import VQATrainer, VQATrainingArguments, predict_split
 from robust_vqa.training.checkpoints import last_complete_checkpoint
 from robust_vqa.training.collator import VQACollator
 
@@ -139,3 +141,28 @@ def test_scores_are_calibrated_on_validation(make_trainer, scenes):
         for factor in (0.9, 1, 1.1)
     )
     assert fitted < min(colder, warmer)
+
+
+@pytest.mark.parametrize("backbone", ["updn", "qwen3_vl"])
+def test_a_diverged_run_stops_keeps_its_last_checkpoint_and_gives_no_answers(make_trainer, tmp_path, backbone):
+    class Diverge(TrainerCallback):
+        def on_step_begin(self, args, state, control, model, **kwargs):
+            if state.global_step == 2:
+                next(weight for weight in model.parameters() if weight.requires_grad).data.fill_(torch.nan)
+
+    trainer = make_trainer("--max_steps=5", "--save_minutes=1e-9", "--logging_steps=5", backbone=backbone)
+    trainer.add_callback(Diverge)
+    with pytest.raises(InputError, match="diverged by step 3"):
+        trainer.train()
+    assert last_complete_checkpoint(tmp_path / "run").name == "checkpoint-2"
+    with pytest.raises(InputError, match="not numbers"):
+        trainer.predict("test")
+
+
+def test_a_vlm_may_write_as_much_as_its_longest_training_answer(tiny_vlm, scenes, tmp_path):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    answer = " ".join(["circle"] * 30)
+    data = replace(scenes, splits={"train": scenes.splits["train"].select([0]).map(lambda _: {"answers": [answer]})})
+    model, processor = build_vlm(tiny_vlm("qwen3_vl"), max_pixels=4096)
+    VQATrainer(model, VQATrainingArguments(tmp_path), data, processor)
+    assert model.config.answer_limit == processor.encode_answers([answer])["answer_ids"].shape[1] > 30
