@@ -6,22 +6,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from datasets import Dataset
 from torch import Tensor
 from transformers import TrainerCallback
 
 from modeling_mscg.databases import RegionContext, WordContext, region_database, word_database
 from modeling_mscg.modeling_mscg import MAX_WORD_TOKENS, RetrievalAugmentedVQA
-from robust_vqa.backbones.modeling_vqa import stack_image_features
-from robust_vqa.data.schema import VQAData
+from robust_vqa.backbones.label_embeddings import has_text_tower
 from robust_vqa.errors import InputError
-from robust_vqa.hub.answering import to_device
+from robust_vqa.hub.answering import to_device, with_features
+from robust_vqa.training.images import IMAGES_PER_PASS
+from robust_vqa.training.labelling import label_pictures
 from robust_vqa.training.prediction import evaluating
 from robust_vqa.training.trainer import VQATrainer
 
 logger = logging.getLogger(__name__)
 
 QUESTIONS_PER_PASS = 512
-IMAGES_PER_PASS = 32
 MATCH_SAMPLE = 256
 
 
@@ -51,20 +52,23 @@ def box_weights(boxes: Tensor, grids: Tensor, regions: int) -> Tensor:
     return areas / areas.sum(-1, keepdim=True)
 
 
+def detection_weights(boxes: Tensor, detections: Tensor) -> Tensor:
+    """The same for a detector's regions, `[boxes, regions, 4]`: by intersection over union, else all alike."""
+
+    def area(corners: Tensor) -> Tensor:
+        return (corners[..., 2:] - corners[..., :2]).clamp(min=0).prod(-1)
+
+    boxes = boxes[:, None]
+    shared = area(torch.cat([boxes.maximum(detections)[..., :2], boxes.minimum(detections)[..., 2:]], -1))
+    weights = shared / (area(boxes) + area(detections) - shared).clamp(min=1e-12) + 1e-9 * detections.any(-1)
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)
+
+
 def pool(features: Tensor, sources: Tensor, weights: Tensor) -> Tensor:
     """`weights[i] @ features[sources[i]]` for every entry i, with no copy of the features per entry."""
     places = sources[:, None] * features.shape[1] + torch.arange(features.shape[1], device=features.device)
     table = features.flatten(0, 1).float()
     return torch.nn.functional.embedding_bag(places, table, per_sample_weights=weights.float(), mode="sum")
-
-
-def require_objects(data: VQAData, region_weight: float) -> None:
-    """Fail early, before any image is encoded, where the visual database would be empty."""
-    if region_weight and not region_database(data.splits["train"], data.images, 1, 0):
-        raise InputError(
-            "MSCG retrieves labelled regions, and no training image has objects. Give them with --objects_file, "
-            "or retrieve words alone with --region_weight 0."
-        )
 
 
 class BankRefreshCallback(TrainerCallback):
@@ -86,7 +90,7 @@ class BankRefreshCallback(TrainerCallback):
         if config.region_weight:
             self.regions = region_database(questions, trainer.data.images, config.region_contexts, args.seed)
             if not self.regions:
-                require_objects(trainer.data, config.region_weight)
+                self.regions = region_database(questions, self.label_from_pixels(), config.region_contexts, args.seed)
         self.word_passes = list(self.plan_word_passes())
         self.region_passes = list(passes([context.image_id for context in self.regions], IMAGES_PER_PASS))
         self.model.allocate_banks(len(self.words), len(self.regions), self.model.device)
@@ -99,6 +103,17 @@ class BankRefreshCallback(TrainerCallback):
             f"refreshed every {self.interval:,} steps."
         )
         self.refresh()
+
+    def label_from_pixels(self) -> Dataset:
+        """Label the training pictures, with the backbone's own encoder and cached features where it can."""
+        config, args, encoder = self.model.config, self.trainer.args, {}
+        backbone = config.innermost
+        if config.label_model:
+            encoder = {"vision_encoder": config.label_model}
+        elif getattr(backbone, "vision_encoder_config", None) and has_text_tower(backbone.vision_encoder):
+            encoder = {name: getattr(backbone, name) for name in ("vision_encoder", "image_size", "grid_size")}
+        settings = {"device": self.model.device, "cache": args.feature_cache, "bf16": bool(args.bf16)}
+        return label_pictures(self.trainer.data, **settings, **encoder)
 
     def plan_word_passes(self) -> Iterator[tuple[dict[str, Tensor], Tensor, Tensor, Tensor]]:
         """Tokenize the database once: each pass's inputs, its entries' rows and questions, and their tokens."""
@@ -120,12 +135,13 @@ class BankRefreshCallback(TrainerCallback):
                     ids = torch.nn.functional.pad(ids, (0, MAX_WORD_TOKENS), value=-1).topk(MAX_WORD_TOKENS).values
                     model.word_token_ids[rows] = ids.to(device)
             for image_ids, rows, sources in self.region_passes:
-                inputs = to_device(self.trainer.train_images.batch(image_ids), model)
-                if "image_features" not in inputs:
-                    inputs = stack_image_features(model.extract_image_features(inputs))
+                inputs = with_features(model, self.trainer.train_images.batch(image_ids))
                 regions, sources = model.encode_regions(inputs), sources.to(device)
                 boxes = torch.tensor([self.regions[row].box for row in rows.tolist()], device=device)
-                weights = box_weights(boxes, inputs["image_grid"][sources], regions.shape[1])
+                if model.config.innermost.precomputed:
+                    weights = detection_weights(boxes, inputs["image_features"][..., -4:][sources].float())
+                else:
+                    weights = box_weights(boxes, inputs["image_grid"][sources], regions.shape[1])
                 model.region_bank.write(rows, pool(regions, sources, weights))
             self.record_cross_modal_match()
 

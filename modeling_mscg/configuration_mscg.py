@@ -15,6 +15,9 @@ class MSCGConfig(WrapperConfig):
     word_contexts: int = option(8, "Tq, the number of questions sampled for each word.", low=1)
     region_contexts: int = option(32, "Tv, the number of images sampled for each visual label.", low=1)
     primitives: str = option("lexicon", "The tagger that finds content words.", choices=("lexicon", "nltk"))
+    label_model: str | None = option(
+        None, "The SigLIP model that labels regions where the data has no boxes (the backbone's, or SigLIP2 base)."
+    )
     refresh_steps: int | None = option(
         None, "Steps between refreshes of the bank (as often as costs half a forward pass a step).", low=1
     )

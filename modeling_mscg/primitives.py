@@ -3,16 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
-from importlib.metadata import distribution
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from robust_vqa.data.lexicon import CONTENT_TAGS, word_tag, word_tags
 from robust_vqa.errors import InputError
 
 TAGGERS = ("lexicon", "nltk")
 
-# Penn tags of nouns, verbs, adjectives and adverbs by their first two letters, with WordNet's name for each.
-_CONTENT_TAGS = {"NN": "n", "VB": "v", "JJ": "a", "RB": "r"}
 _BASE_FORM_TAGS = {"NN", "VB", "JJ", "RB"}
 # The Treebank convention (is|n't, man|'s, t-shirt, 3.5) in one pattern, which also gives the offsets.
 _TOKEN = re.compile(
@@ -68,7 +65,7 @@ def _lemmas(tokens: list[str], tagger: str) -> list[str]:
 
 
 def _content_lemma(token: str, tag: str, lemmatise: Callable[[str, str], str]) -> str:
-    if tag[:2] not in _CONTENT_TAGS or not any(map(str.isalpha, token)):
+    if tag[:2] not in CONTENT_TAGS or not any(map(str.isalpha, token)):
         return ""
     return _FIXED_LEMMAS.get(token.lower()) or lemmatise(token.lower(), tag)
 
@@ -80,9 +77,8 @@ def _chunk_lemmas(chunk: str) -> frozenset[str]:
 
 @lru_cache(_WORDS_CACHED)
 def _lexicon_lemma(token: str) -> str:
-    word, tags = token.lower().replace("\u2019", "'"), _lexicon()
-    # Closed word classes are all in the lexicon, so an unknown word is a content word, and may be inflected.
-    return _content_lemma(word, tags.get(word, "NNS"), _simple_lemma)
+    word = token.lower().replace("\u2019", "'")
+    return _content_lemma(word, word_tag(word), _simple_lemma)
 
 
 def _simple_lemma(word: str, tag: str) -> str:
@@ -91,7 +87,7 @@ def _simple_lemma(word: str, tag: str) -> str:
     # simplemma ignores the tag, and would turn the noun "building" into "build".
     if tag in _BASE_FORM_TAGS:
         return word
-    lemma, tags = simplemma.lemmatize(word, lang="en").lower(), _lexicon()
+    lemma, tags = simplemma.lemmatize(word, lang="en").lower(), word_tags()
     # It also leaves some participles alone ("sitting"), and has some archaic lemmas ("crosse", "playe").
     if tag == "VBG" and lemma == word:
         stem = word.removesuffix("ing")
@@ -101,21 +97,13 @@ def _simple_lemma(word: str, tag: str) -> str:
 
 
 @cache
-def _lexicon() -> dict[str, str]:
-    # Read as a file, because importing TextBlob takes seconds.
-    path = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
-    entries = (line.split() for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith(";;;"))
-    return {entry[0]: entry[1] for entry in entries if len(entry) > 1}
-
-
-@cache
 def _nltk() -> tuple[Callable[[list[str]], list[tuple[str, str]]], Callable[[str, str], str]]:
     from nltk.stem import WordNetLemmatizer
     from nltk.tag import PerceptronTagger
 
     @lru_cache(_WORDS_CACHED)
     def lemmatise(word: str, tag: str) -> str:
-        return WordNetLemmatizer().lemmatize(word, _CONTENT_TAGS[tag[:2]])
+        return WordNetLemmatizer().lemmatize(word, CONTENT_TAGS[tag[:2]])
 
     try:
         lemmatise("dogs", "NNS")  # WordNet loads on first use

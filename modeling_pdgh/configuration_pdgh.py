@@ -26,6 +26,10 @@ class PDGHConfig(WrapperConfig):
     margin_beta_start: float = option(0.5, "Share of training before which only frequency counts.", low=0, high=1)
 
     use_captions: bool = option(True, "Train the prompt branch (QVP) on rows that have a caption.")
+    captioner: str | None = option(None, "Write the captions before training, with this vision-language model.")
+    captions_file: str | None = option(None, "Captions that `robust-vqa caption` wrote. They replace --captioner.")
+    keyword_model: str = option("sentence-transformers/all-MiniLM-L6-v2", "The model that KeyBERT ranks keywords with.")
+    caption_tokens: int = option(32, "The longest caption, in the captioner's tokens.", low=1)
     separation_weight: float = option(1.0, "Weight of L_SOC, which spreads the answers' directions (OEC).", low=0)
     separation_power: float = option(2.0, "Riesz power of L_SOC; 0 is the logarithmic kernel.", low=0)
     separation_epsilon: float = option(1e-4, "Keeps L_SOC finite where two directions meet.", low=1e-12)

@@ -29,7 +29,7 @@ class PDGHForVQA(VQAWrapper):
     def __init__(self, config: PDGHConfig, backbone: VQABackbone | None = None) -> None:
         super().__init__(config, backbone)
         self.backbone.drop_answer_head()
-        width, answers = config.hidden_size, config.num_labels
+        width, answers = config.innermost.joint_size, config.num_labels
         self.mlp_head = answer_classifier(width, answers, config.head_dropout)
         self.answer_directions = nn.Parameter(nn.init.xavier_uniform_(torch.empty(answers, width)))
         if config.redundancy_weight:

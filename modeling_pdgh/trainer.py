@@ -3,16 +3,22 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
 from torch import Tensor
 
+from modeling_pdgh.caption_files import read_captions, with_captions
+from modeling_pdgh.captioner import CaptionSettings
+from modeling_pdgh.captioning import caption_training_split
 from modeling_pdgh.configuration_pdgh import PDGHConfig
 from modeling_pdgh.margins_pdgh import answer_frequencies
 from modeling_pdgh.modeling_pdgh import PDGHForVQA
+from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
+from robust_vqa.training.arguments import VQATrainingArguments
 from robust_vqa.training.collator import Rows, VQACollator
 from robust_vqa.training.targets import SoftTargets, iterate_columns
 from robust_vqa.training.trainer import VQATrainer
@@ -60,17 +66,26 @@ class PDGHCollator:
         return batch | self.plain.answers(rows)
 
 
-class PDGHTrainer(VQATrainer):
-    """Trains a `PDGHForVQA`. The prompt branch runs where the training split has a `caption` column."""
+def add_captions(data: VQAData, config: PDGHConfig) -> VQAData:
+    if config.use_captions and config.captions_file:
+        return with_captions(data, read_captions(Path(config.captions_file).expanduser()))
+    if config.use_captions and config.captioner:
+        settings = CaptionSettings(config.captioner, config.keyword_model, config.caption_tokens)
+        return with_captions(data, caption_training_split(data, settings))
+    return data
 
-    def __init__(self, model: PDGHForVQA, *args: Any, **kwargs: Any) -> None:
+
+class PDGHTrainer(VQATrainer):
+    """Trains a `PDGHForVQA`. Captions come from a `caption` column, or the config's `captions_file` or `captioner`."""
+
+    def __init__(self, model: PDGHForVQA, args: VQATrainingArguments, data: VQAData, *more: Any, **kwargs: Any) -> None:
         if not isinstance(model, PDGHForVQA):
             raise InputError("PDGHTrainer needs a PDGHForVQA: pass `PDGHForVQA.wrap(model)`.")
-        super().__init__(model, *args, **kwargs)
+        super().__init__(model, args, add_captions(data, model.config), *more, **kwargs)
         assert isinstance(self.targets, SoftTargets)
         use_captions = model.config.use_captions and "caption" in self.train_dataset.column_names
         if model.config.use_captions and not use_captions:
-            logger.info("The training data has no captions, so PDGH runs without its prompt branch.")
+            logger.info("The training data has no captions, so PDGH runs without its prompt branch: see --captioner.")
         priors = AnswerPriors(self.train_dataset, self.targets, model.config)
         self.data_collator: Any = PDGHCollator(self.data_collator, priors, use_captions)
 

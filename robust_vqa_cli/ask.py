@@ -10,13 +10,13 @@ from robust_vqa_cli.saved_model import add_model_arguments, load_model, positive
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="robust-vqa ask", description="Ask a saved model about one picture.")
     add_model_arguments(parser)
-    parser.add_argument("image", help="The picture's file.")
+    parser.add_argument("image", help="The picture's file, or an npz file for a model on precomputed features.")
     parser.add_argument("questions", nargs="+", metavar="question")
     parser.add_argument("--top_k", type=positive, default=1, help="Answers per question, from a model with a list.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     args = parser.parse_intermixed_args(argv)
 
-    picture = open_picture(args.image)
+    picture = args.image if args.image.lower().endswith(".npz") else open_picture(args.image)
     model, processor = load_model(args.model, args.load_in_4bit)
     from robust_vqa.hub.answering import ask
 

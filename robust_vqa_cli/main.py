@@ -12,6 +12,7 @@ COMMANDS = {
     "evaluate": "answer a split with a saved model, and score the answers",
     "ask": "ask a saved model questions about one picture",
     "score": "score any model's predictions",
+    "caption": "write question-guided captions of the training pictures, for PDGH",
     "split": "build a compositional, changing-priors or out-of-distribution split",
     "export": "write a fine-tuned vision-language model as a PEFT adapter or a merged model",
 }

@@ -13,7 +13,7 @@ from transformers import HfArgumentParser
 
 from modeling_mscg import MSCGConfig
 from modeling_pdgh import PDGHConfig
-from robust_vqa.backbones import UpDnConfig, VLMConfig
+from robust_vqa.backbones import CFRConfig, UpDnConfig, VLMConfig
 from robust_vqa.backbones.configuration_vqa import VQAConfig
 from robust_vqa.data import DataArguments, add_data_arguments
 from robust_vqa.errors import InputError
@@ -22,7 +22,7 @@ from robust_vqa.training.arguments import VLM_TRAINING_DEFAULTS
 from robust_vqa.training.targets import MAX_ANSWERS
 from robust_vqa_cli.recipes import read_recipe
 
-BACKBONES: dict[str, type[VQAConfig]] = {"updn": UpDnConfig, "vlm": VLMConfig}
+BACKBONES: dict[str, type[VQAConfig]] = {"updn": UpDnConfig, "cfr": CFRConfig, "vlm": VLMConfig}
 METHODS: dict[str, type[VQAConfig]] = {"mscg": MSCGConfig, "pdgh": PDGHConfig}
 COMPONENTS = BACKBONES | METHODS
 

@@ -46,6 +46,13 @@ def tiny_vlm(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_lxmert(tmp_path_factory):
+    import tiny
+
+    return tiny.save_lxmert(tmp_path_factory.mktemp("lxmert"))
+
+
+@pytest.fixture(scope="session")
 def scenes(private_cache):
     from robust_vqa.data.scenes import load_scenes
 
@@ -54,12 +61,13 @@ def scenes(private_cache):
 
 @pytest.fixture(scope="session")
 def model_flags(updn_options, tiny_vlm):
-    """A function from `updn`, or the name of a VLM family, to the flags that train a tiny model of it in fp32."""
+    """A function from `updn`, `cfr` or the name of a VLM family, to the flags that train a tiny model of it in fp32."""
 
     def flags(backbone):
         common = ["--bf16=false", "--disable_tqdm=true", "--per_device_train_batch_size=8"]
-        if backbone == "updn":
-            return common + [f"--{name}={value}" for name, value in updn_options.items()]
+        if backbone in ("updn", "cfr"):
+            options = updn_options | {"backbone": backbone} | ({"fine_size": 24} if backbone == "cfr" else {})
+            return common + [f"--{name}={value}" for name, value in options.items()]
         vlm = ["--backbone=vlm", f"--model_name_or_path={tiny_vlm(backbone)}", "--max_new_tokens=2"]
         return [*common, *vlm, "--lora_rank=4", "--max_pixels=4096"]
 

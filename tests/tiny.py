@@ -37,23 +37,39 @@ def picture(seed, width=64, height=48):
 
 def save_vision_encoder(folder):
     torch.manual_seed(0)
-    config = tf.SiglipVisionConfig(
-        hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=8
-    )
-    tf.SiglipVisionModel(config).save_pretrained(folder)
+    tokenizer = word_tokenizer()
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {"vocab_size": len(tokenizer), "max_position_embeddings": 32, "bos_token_id": None, "eos_token_id": None}
+    config = tf.SiglipConfig(vision_config=sizes | {"image_size": 32, "patch_size": 8}, text_config=sizes | text)
+    tf.SiglipModel(config).save_pretrained(folder)
     tf.SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    return str(folder)
+
+
+def word_tokenizer():
+    words = sorted({word.strip("?.").lower() for line in CORPUS for word in line.split()})
+    letters = [*string.ascii_lowercase, *string.digits, *string.punctuation]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *letters, *(f"##{letter}" for letter in letters)]
+    return tf.BertTokenizer(vocab={token: index for index, token in enumerate(dict.fromkeys(tokens))})
+
+
+def save_lxmert(folder):
+    torch.manual_seed(0)
+    tokenizer = word_tokenizer()
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "visual_feat_dim": 12}
+    config = tf.LxmertConfig(vocab_size=len(tokenizer), l_layers=9, r_layers=3, x_layers=3, **sizes)
+    tf.LxmertForPreTraining(config).save_pretrained(folder)
     return str(folder)
 
 
 def save_text_model(folder):
     torch.manual_seed(0)
-    words = sorted({word.strip("?.").lower() for line in CORPUS for word in line.split()})
-    letters = [*string.ascii_lowercase, *string.digits, *string.punctuation]
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *letters, *(f"##{letter}" for letter in letters)]
-    vocabulary = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
-    tf.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    tokenizer = word_tokenizer()
+    tokenizer.save_pretrained(folder)
     config = tf.BertConfig(
-        vocab_size=len(vocabulary), hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
+        vocab_size=len(tokenizer), hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
     )
     tf.BertModel(config).save_pretrained(folder)
     return str(folder)

@@ -118,6 +118,15 @@ class BackboneConfig(VQAConfig):
     def exposes_features(self) -> bool:
         return True
 
+    @property
+    def precomputed(self) -> bool:
+        """Whether images come as a detector's region features, and not as pictures."""
+        return False
+
+    @property
+    def joint_size(self) -> int:
+        return self.hidden_size
+
 
 class WrapperConfig(VQAConfig):
     """Configuration of a method, with that of the model it wraps nested in it."""

@@ -10,20 +10,19 @@ from transformers import AutoModel
 
 from robust_vqa.backbones.configuration_updn import UpDnConfig
 from robust_vqa.backbones.layers_vqa import answer_classifier, projection, rank_within, soft_cross_entropy
-from robust_vqa.backbones.modeling_vqa import Encoded, VQABackbone, VQAOutput
+from robust_vqa.backbones.modeling_regions import RegionBackbone, word_embeddings
+from robust_vqa.backbones.modeling_vqa import Encoded, VQAOutput
 from robust_vqa.backbones.recurrence import run_gru, unpack
-from robust_vqa.backbones.region_encoder import RegionEncoder, cell_centres
 
 
 class RecurrentQuestionEncoder(nn.Module):
-    """A text model's word embeddings under a one-layer GRU."""
+    """Pretrained word embeddings under a one-layer GRU."""
 
-    def __init__(self, config: UpDnConfig, text_model: Any) -> None:
+    def __init__(self, config: UpDnConfig, embeddings: Tensor | None) -> None:
         super().__init__()
-        pretrained = text_model.get_input_embeddings()
-        self.embeddings = nn.Embedding.from_pretrained(pretrained.weight.data, freeze=not config.train_text_model)
-        self.prepare = nn.Sequential(nn.LayerNorm(pretrained.embedding_dim), nn.Dropout(config.dropout))
-        self.gru = nn.GRU(pretrained.embedding_dim, config.hidden_size, batch_first=True)
+        self.embeddings = word_embeddings(config, embeddings)
+        self.prepare = nn.Sequential(nn.LayerNorm(config.embedding_size), nn.Dropout(config.dropout))
+        self.gru = nn.GRU(config.embedding_size, config.hidden_size, batch_first=True)
         self.projection = nn.Linear(config.hidden_size, config.hidden_size)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
@@ -38,6 +37,8 @@ class TransformerQuestionEncoder(nn.Module):
 
     def __init__(self, config: UpDnConfig, text_model: Any) -> None:
         super().__init__()
+        if text_model is None:
+            text_model = AutoModel.from_config(config.text_model_config, dtype=None)
         text_model.pooler = None  # It would never get a gradient, which DDP does not allow.
         self.text_model = text_model.requires_grad_(config.train_text_model)
         self.projection = nn.Linear(text_model.config.hidden_size, config.hidden_size)
@@ -46,24 +47,19 @@ class TransformerQuestionEncoder(nn.Module):
         return self.projection(self.text_model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state)
 
 
-class UpDnForVQA(VQABackbone):
+class UpDnForVQA(RegionBackbone):
     """UpDn. The constructor gives random encoders unless handed pretrained ones, as `build_updn` does."""
 
     config_class = UpDnConfig
 
-    def __init__(self, config: UpDnConfig, vision_encoder: Any = None, text_model: Any = None) -> None:
-        super().__init__(config)
-        if vision_encoder is None:
-            vision_encoder = AutoModel.from_config(config.vision_encoder_config, dtype=None)
-        if text_model is None:
-            text_model = AutoModel.from_config(config.text_model_config, dtype=None)
+    def __init__(self, config: UpDnConfig, vision_encoder: Any = None, embeddings_or_text_model: Any = None) -> None:
+        super().__init__(config, vision_encoder)
         width = config.hidden_size
         question_encoder = TransformerQuestionEncoder if config.whole_text_model else RecurrentQuestionEncoder
 
-        self.region_encoder = RegionEncoder(vision_encoder, config.grid_size)
-        self.question_encoder = question_encoder(config, text_model)
-        self.region_norm = nn.LayerNorm(self.region_encoder.channels, elementwise_affine=False)
-        self.region_projection = nn.Linear(self.region_encoder.channels, width)
+        self.question_encoder = question_encoder(config, embeddings_or_text_model)
+        self.region_norm = nn.LayerNorm(self.channels, elementwise_affine=False)
+        self.region_projection = nn.Linear(self.channels, width)
         self.position_projection = nn.Linear(2, width, bias=False)
 
         self.attention_regions = projection(width, width)
@@ -81,18 +77,12 @@ class UpDnForVQA(VQABackbone):
             del self.classifier
         super().drop_answer_head()
 
-    def image_encoder_modules(self) -> list[nn.Module]:
-        return [self.region_encoder]
-
-    def extract_image_features(self, inputs: Mapping[str, Any]) -> list[Tensor]:
-        return list(self.region_encoder(inputs["pixel_values"]))
-
     def encode_words(self, inputs: Mapping[str, Any]) -> Tensor:
         return self.question_encoder(inputs["input_ids"], inputs["attention_mask"])
 
     def encode_regions(self, inputs: Mapping[str, Any]) -> Tensor:
-        features = inputs["image_features"].to(self.region_projection.weight.dtype)
-        centres = cell_centres(inputs["image_grid"], features.shape[1]).to(features.dtype)
+        features, boxes = self.features_and_boxes(inputs, self.region_projection.weight.dtype)
+        centres = boxes[..., :2] + boxes[..., 2:] - 1
         return self.region_projection(self.region_norm(features)) + self.position_projection(centres)
 
     def fuse(self, encoded: Encoded) -> VQAOutput:

@@ -83,6 +83,14 @@ class VQABackbone(VQAPreTrainedModel):
         """Run the frozen image encoder: one `[rows, columns, channels]` grid per image. This is what is cached."""
         raise NotImplementedError
 
+    def describe_images(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+        """Further inputs, one row an image, that follow from the frozen features and can be worked out in advance."""
+        return {}
+
+    def learning_rate_shares(self) -> dict[nn.Parameter, float]:
+        """The weights that learn at a share of the run's rate."""
+        return {}
+
     def encode_words(self, inputs: Mapping[str, Any]) -> Tensor:
         raise NotImplementedError
 
@@ -160,6 +168,12 @@ class VQAWrapper(VQABackbone):
 
     def extract_image_features(self, inputs: Mapping[str, Any]) -> list[Tensor]:
         return self.backbone.extract_image_features(inputs)
+
+    def describe_images(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+        return self.backbone.describe_images(inputs)
+
+    def learning_rate_shares(self) -> dict[nn.Parameter, float]:
+        return self.backbone.learning_rate_shares()
 
     def decode(self, encoded: Encoded, max_new_tokens: int | None = None) -> GeneratedAnswers:
         return self.backbone.decode(encoded, max_new_tokens)

@@ -87,8 +87,7 @@ class VQAProcessor(ProcessorMixin):
         longest = max(map(len, rows), default=0)
         if self.max_tokens and longest > self.max_tokens:
             raise InputError(
-                f"A question has {longest:,} tokens, and the text model reads {self.max_tokens:,}. "
-                "Shorten it, or train without --whole_text_model."
+                f"A question has {longest:,} tokens, and this model reads {self.max_tokens:,}. Shorten it."
             )
         lead = [0] * len(self.opening_ids)
         inputs = {

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import PackedSequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 
 class Recurrence(torch.autograd.Function):
@@ -70,3 +70,9 @@ def unpack(packed: PackedSequence, length: int) -> Tensor:
     time, rank = (torch.arange(sequences) < packed.batch_sizes[:, None]).to(packed.data.device).nonzero(as_tuple=True)
     padded = packed.data.new_zeros(sequences * length, packed.data.shape[-1])
     return padded.index_copy_(0, packed.sorted_indices[rank] * length + time, packed.data).unflatten(0, (-1, length))
+
+
+def padded_gru(gru: nn.GRU, inputs: Tensor, mask: Tensor) -> Tensor:
+    """The states of rows that are padded on the right, and zeros in the padding."""
+    packed = pack_padded_sequence(inputs, mask.sum(-1).cpu(), batch_first=True, enforce_sorted=False)
+    return unpack(run_gru(gru, packed), inputs.shape[1])

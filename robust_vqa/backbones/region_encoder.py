@@ -8,6 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def feature_channels(config: Any) -> int:
+    return getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
+
+
 class RegionEncoder(nn.Module):
     """Pools an encoder's patches, or a convolutional network's last map, to at most `grid_size` cells a side."""
 
@@ -16,7 +20,7 @@ class RegionEncoder(nn.Module):
         self.encoder = encoder.requires_grad_(False).eval()
         self.grid_size = grid_size
         self.config = encoder.config
-        self.channels = getattr(self.config, "hidden_size", None) or self.config.hidden_sizes[-1]
+        self.channels = feature_channels(self.config)
         self.can_interpolate = "interpolate_pos_encoding" in inspect.signature(encoder.forward).parameters
 
     def extra_repr(self) -> str:
@@ -40,8 +44,9 @@ class RegionEncoder(nn.Module):
         return F.adaptive_avg_pool2d(states.float(), min(self.grid_size, states.shape[-1])).permute(0, 2, 3, 1)
 
 
-def cell_centres(image_grid: Tensor, regions: int) -> Tensor:
-    """Each region's centre as `[images, regions, 2]` (x, y), from -1 to 1."""
+def cell_boxes(image_grid: Tensor, regions: int) -> Tensor:
+    """Each region's left, top, right and bottom as shares of the picture: `[images, regions, 4]`."""
     rows, columns = image_grid[:, :1], image_grid[:, 1:]
     cell = torch.arange(regions, device=image_grid.device)
-    return torch.stack([(cell % columns + 0.5) / columns, (cell // columns + 0.5) / rows], -1) * 2 - 1
+    x, y = cell % columns, cell // columns
+    return torch.stack([x / columns, y / rows, (x + 1) / columns, (y + 1) / rows], -1)

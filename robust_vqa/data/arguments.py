@@ -27,6 +27,7 @@ class DataArguments:
     validation_file: str | None = _flag("Your validation questions. Without them, some training images are held out.")
     test_file: str | None = _flag("Your test questions, with or without answers.")
     objects_file: str | None = _flag("Labelled boxes for the pictures, in the layout of GQA's scene graphs.")
+    region_features: str | None = _flag("Precomputed features in place of pictures: TSV, GQA's HDF5 or npz files.")
     dataset_name: str | None = _flag("A Hub dataset (org/name), or a local copy of its repository.")
     dataset_config_name: str | None = _flag("The configuration of --dataset_name to read.")
     image_column: str | None = _flag("The column of picture names or pictures, if it is not `image`.")
@@ -54,7 +55,7 @@ class DataArguments:
         if self.dataset in BENCHMARKS and not self.data_dir:
             raise InputError(f"--dataset {self.dataset} needs --data_dir, the folder that holds its files.")
         if self.dataset == "scenes":
-            self._reject("the generated `scenes` set", "data_dir", "image_dir", "objects_file")
+            self._reject("the generated `scenes` set", "data_dir", "image_dir", "objects_file", "region_features")
         elif self.scenes_seed:
             self._reject("data other than `scenes`", "scenes_seed")
         if self.dataset:

@@ -161,7 +161,7 @@ def _assemble(
         image_ids = pc.unique(questions.table["image_id"]).to_pylist()
         only_scoring = questions.fetches_pictures and not (with_images or with_objects)
         found = {key: "" if only_scoring else questions.locate(key) for key in image_ids}
-        if with_images:
+        if with_images and not args.region_features:
             check_pictures(questions, found)
         if with_objects and questions.objects and not objects_file:
             graphs.append(questions.objects(image_ids).select(GRAPH_SCHEMA.names).cast(GRAPH_SCHEMA))
@@ -179,6 +179,7 @@ def _assemble(
         metric_files={
             name: split.metric_files for name, split in source.splits.items() if name in splits and split.metric_files
         },
+        region_features=as_path(args.region_features).absolute() if args.region_features else None,
     )
 
 

@@ -62,3 +62,5 @@ class VQAData:
     images: Dataset
     metric: str = "exact_match"
     metric_files: dict[str, dict[str, Path]] = field(default_factory=dict)
+    # Precomputed features, which take the pictures' place.
+    region_features: Path | None = None

@@ -22,6 +22,12 @@ def to_device(inputs: Mapping[str, Tensor], model: VQABackbone) -> dict[str, Any
     return {name: value.to(model.device) for name, value in inputs.items()}
 
 
+def with_features(model: VQABackbone, image_inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Run the frozen image encoder, unless these are features already."""
+    inputs = to_device(image_inputs, model)
+    return inputs if "image_features" in inputs else stack_image_features(model.extract_image_features(inputs))
+
+
 def require_numbers(scores: Tensor) -> Tensor:
     if scores.isnan().any():
         raise InputError(f"The model's scores are not numbers, so it has no answer. {PRECISION_REMEDY}")
@@ -65,7 +71,7 @@ def ask(
     questions = [questions] if isinstance(questions, str) else list(questions)
     image_inputs = processor.encode_images([image])
     if model.config.shares_images:
-        image_inputs = stack_image_features(model.extract_image_features(to_device(image_inputs, model)))
+        image_inputs = with_features(model, image_inputs)
     else:
         batch_size = 1
     answers = []

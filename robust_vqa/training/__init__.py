@@ -4,5 +4,6 @@ from robust_vqa.training.arguments import VQATrainingArguments
 from robust_vqa.training.prediction import predict_split
 from robust_vqa.training.targets import list_answers
 from robust_vqa.training.trainer import VQATrainer
+from robust_vqa.training.vocabulary import list_labels, training_words
 
-__all__ = ["VQATrainer", "VQATrainingArguments", "list_answers", "predict_split"]
+__all__ = ["VQATrainer", "VQATrainingArguments", "list_answers", "list_labels", "predict_split", "training_words"]

@@ -44,6 +44,7 @@ class VQATrainingArguments(TrainingArguments):
     save_minutes: float = field(
         default=10.0, metadata={"help": "Also save a checkpoint to resume from this often. 0 turns that off."}
     )
+    adamax: bool = field(default=False, metadata={"help": "Use Adamax, as CFR's paper does, in place of --optim."})
     bf16: bool | None = field(default=None, metadata={"help": "Train in bf16 (wherever the hardware has it)."})
 
     num_train_epochs: float = inherited("num_train_epochs", 20.0)

@@ -4,10 +4,10 @@ import itertools
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import torch
 import xxhash
@@ -21,9 +21,10 @@ from robust_vqa.backbones.processing_vqa import VQAProcessor
 from robust_vqa.cache import cache_folder
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
+from robust_vqa.feature_store import FeatureStore, weights_digest
 from robust_vqa.hardware import usable_cores
-from robust_vqa.hub.answering import PRECISION_REMEDY, to_device
-from robust_vqa.training.feature_store import FeatureStore
+from robust_vqa.hub.answering import PRECISION_REMEDY, to_device, with_features
+from robust_vqa.training.precomputed import convert_features, feature_size, match_features
 from robust_vqa.training.targets import iterate_columns
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ CACHE_VERSION = 1
 VOLATILE_SETTINGS = {"_name_or_path", "architectures", "auto_map", "dtype", "processor_class", "transformers_version"}
 DISK_SHARE = 0.9
 SIZE_SAMPLE = 8
+IMAGES_PER_PASS = 32
 
 
 class ImageSource(Protocol):
@@ -74,11 +76,11 @@ class Pictures:
     def batch(self, image_ids: Sequence[str]) -> dict[str, Tensor]:
         return self.processor.encode_pictures([self.open(image_id) for image_id in image_ids])
 
-    def check_all(self) -> None:
-        """Decode every picture now, so that a broken one cannot stop the run later."""
+    def check_all(self, image_ids: Collection[str]) -> None:
+        """Decode these pictures now, so that a broken one cannot stop the run later."""
         with ThreadPoolExecutor(usable_cores()) as pool:
-            sizes = pool.map(lambda image_id: self.open(image_id).size, self.paths)
-            for _ in tqdm(sizes, desc="Checking pictures", total=len(self.paths), unit="image", delay=1):
+            sizes = pool.map(lambda image_id: self.open(image_id).size, image_ids)
+            for _ in tqdm(sizes, desc="Checking pictures", total=len(image_ids), unit="image", delay=1):
                 pass
 
 
@@ -86,9 +88,31 @@ class CachedFeatures:
     def __init__(self, store: FeatureStore, digests: Mapping[str, str]) -> None:
         self.store = store
         self.digests = digests
+        self.rows = {image_id: row for row, image_id in enumerate(digests)}
+        self.descriptions: dict[str, Tensor] = {}
 
     def batch(self, image_ids: Sequence[str]) -> dict[str, Tensor]:
-        return stack_image_features([self.store[self.digests[image_id]] for image_id in image_ids])
+        rows = [self.rows[image_id] for image_id in image_ids]
+        features = stack_image_features([self.store[self.digests[image_id]] for image_id in image_ids])
+        return features | {name: table[rows] for name, table in self.descriptions.items()}
+
+    def describe(self, model: VQABackbone) -> Self:
+        """Work out once what the model would else derive from the frozen features in every batch."""
+        found = []
+        for _, inputs in image_passes(model, self, list(self.rows), "Labelling regions"):
+            found.append(model.describe_images(inputs))
+            if not found[0]:
+                break
+        self.descriptions = {name: torch.cat([each[name].cpu() for each in found]) for name in next(iter(found), {})}
+        return self
+
+
+def image_passes(
+    model: VQABackbone, images: ImageSource, image_ids: Sequence[str], label: str
+) -> Iterator[tuple[Sequence[str], dict[str, Tensor]]]:
+    for start in tqdm(range(0, len(image_ids), IMAGES_PER_PASS), desc=label, delay=2):
+        batch = image_ids[start : start + IMAGES_PER_PASS]
+        yield batch, with_features(model, images.batch(batch))
 
 
 def without_volatile(settings: Any) -> Any:
@@ -103,9 +127,7 @@ def encoder_fingerprint(model: VQABackbone, processor: VQAProcessor, autocast: b
     settings = [json.loads(processor.image_processor.to_json_string())]
     for module in model.image_encoder_modules():
         config = getattr(module, "config", None)
-        settings += [module.extra_repr(), config and config.to_dict()]
-        for weight in module.state_dict().values():
-            digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+        settings += [module.extra_repr(), config and config.to_dict(), weights_digest(module)]
     digest.update(json.dumps([without_volatile(item) for item in settings], sort_keys=True, default=str).encode())
     return digest.hexdigest()
 
@@ -164,6 +186,17 @@ def fill_store(
     store.add(zip(keys, itertools.chain(sample, features), strict=True))
 
 
+def open_precomputed(model: VQABackbone, source: Path | None, paths: Mapping[str, str]) -> CachedFeatures:
+    if source is None:
+        raise InputError("This model was trained on precomputed region features. Give them with --region_features.")
+    if not model.config.innermost.precomputed:
+        raise InputError("This model reads pictures, not precomputed features. Drop --region_features.")
+    store, expected = convert_features(source), model.config.innermost.feature_size
+    if feature_size(store) != expected:
+        raise InputError(f"{source} has features of width {feature_size(store)}, and this model reads {expected}.")
+    return CachedFeatures(store, match_features(store, paths.items(), source))
+
+
 def open_images(
     model: VQABackbone,
     processor: VQAProcessor,
@@ -175,6 +208,8 @@ def open_images(
 ) -> ImageSource:
     """Make the images of `splits` ready for batches. Every picture has been read by the time this returns."""
     pictures = Pictures(data, splits, processor)
+    if model.config.innermost.precomputed or data.region_features:
+        return open_precomputed(model, data.region_features, pictures.paths)
     if cache and model.config.shares_images:
         autocast = bf16 and next(model.image_encoder_modules()[0].parameters()).dtype == torch.float32
         store = FeatureStore(cache_folder("features") / encoder_fingerprint(model, processor, autocast))
@@ -183,6 +218,6 @@ def open_images(
         PartialState().wait_for_everyone()
         store.rescan()
         if all(digest in store for digest in digests.values()):
-            return CachedFeatures(store, digests)
-    pictures.check_all()
+            return CachedFeatures(store, digests).describe(model)
+    pictures.check_all(pictures.paths)
     return pictures

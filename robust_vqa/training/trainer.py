@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.utils import get_total_norm
@@ -106,6 +107,21 @@ class VQATrainer(Trainer):
             return super()._get_train_sampler(train_dataset)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         return ImageGroupedSampler(image_numbers(self.train_dataset), self.args.questions_per_image, seed)
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        """Give the weights that learn at a share of the rate their own groups."""
+        if self.optimizer is not None:
+            return self.optimizer
+        if self.args.adamax:
+            self.optimizer_cls_and_kwargs = torch.optim.Adamax, {"lr": self.args.learning_rate}
+        optimizer, shares = super().create_optimizer(*args, **kwargs), self.model.learning_rate_shares()
+        for group in list(optimizer.param_groups):
+            weights = group["params"]
+            group["params"] = [weight for weight in weights if weight not in shares]
+            for share in sorted({shares[weight] for weight in weights if weight in shares}):
+                slower = [weight for weight in weights if shares.get(weight) == share]
+                optimizer.add_param_group(group | {"params": slower, "lr": share * group["lr"]})
+        return optimizer
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None

@@ -1,7 +1,11 @@
 import json
 
 import pytest
+from accelerate.state import AcceleratorState
 from PIL import Image
+
+from robust_vqa.training import VQATrainer
+from robust_vqa_cli.main import main
 
 COLOURS = ["red", "green", "blue"]
 
@@ -28,3 +32,27 @@ def colour_data(tmp_path):
         flags.append(f"--{split}_file={tmp_path / split}.jsonl")
     (tmp_path / "objects.json").write_text(json.dumps(objects))
     return [*flags, f"--objects_file={tmp_path / 'objects.json'}"]
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*argv):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        capsys.readouterr()
+        main(list(map(str, argv)))
+        return capsys.readouterr().out
+
+    return command
+
+
+@pytest.fixture
+def refused(run, capsys, monkeypatch):
+    """Run a command that must stop before training, and return its message."""
+
+    def command(*argv):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
+            patch.setattr(VQATrainer, "train", lambda *args, **kwargs: pytest.fail("Training began."))
+            run(*argv)
+        return capsys.readouterr().err.splitlines()[-1]
+
+    return command

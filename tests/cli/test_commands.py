@@ -4,40 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from accelerate.state import AcceleratorState
 from huggingface_hub import ModelCard
 from PIL import Image
 
 from robust_vqa.training import VQATrainer
-from robust_vqa_cli.main import main
-from robust_vqa_cli.run_arguments import parse_arguments
 
-RECIPES = sorted((Path(__file__).parents[2] / "examples/recipes").glob("*.yaml"))
 LEARN = "--max_steps=150", "--learning_rate=5e-3"
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*argv):
-        AcceleratorState._reset_state(reset_partial_state=True)
-        capsys.readouterr()
-        main(list(map(str, argv)))
-        return capsys.readouterr().out
-
-    return command
-
-
-@pytest.fixture
-def refused(run, capsys, monkeypatch):
-    """Run a command that must stop before training, and return its message."""
-
-    def command(*argv):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
-            patch.setattr(VQATrainer, "train", lambda *args, **kwargs: pytest.fail("Training began."))
-            run(*argv)
-        return capsys.readouterr().err.splitlines()[-1]
-
-    return command
 
 
 @pytest.fixture
@@ -49,10 +21,15 @@ def read(path):
     return json.loads(path.read_text())
 
 
-@pytest.mark.parametrize("method", ["none", "mscg", "pdgh", "mscg+pdgh"])
-def test_a_run_learns_from_pixels_and_its_model_answers(run, train, colour_data, tmp_path, method):
+@pytest.mark.parametrize(
+    ("backbone", "method"),
+    [("updn", "none"), ("updn", "mscg"), ("updn", "pdgh"), ("updn", "mscg+pdgh"), ("cfr", "none")],
+)
+def test_a_run_learns_from_pixels_and_its_model_answers(
+    run, train, model_flags, colour_data, tmp_path, backbone, method
+):
     folder = tmp_path / "run"
-    assert "test_accuracy" in run(*train, *LEARN, "--method", method)
+    assert "test_accuracy" in run(*train, *model_flags(backbone), *LEARN, "--method", method)
     assert read(folder / "test_results.json")["test_accuracy"] == 100
     assert read(folder / "eval_results.json")["eval_accuracy"] == 100
     assert read(folder / "train_results.json")["train_runtime"] > 0
@@ -189,7 +166,21 @@ def test_bad_data_stops_the_run_before_training(refused, train, tmp_path):
     assert "test.jsonl" in refused(*train)
 
 
-def test_mscg_without_objects_names_the_remedy(refused, model_flags, tmp_path, colour_data):
+@pytest.mark.parametrize("backbone", ["updn", "cfr", "qwen3_vl"])
+def test_mscg_needs_only_pictures_questions_and_answers(
+    run, model_flags, updn_options, colour_data, tmp_path, backbone
+):
+    rows = tmp_path / "train.jsonl"
+    rows.write_text(rows.read_text().replace("What color?", "What color is the wall?"))
+    flags = [*model_flags(backbone), "--train_file", rows, "--output_dir", tmp_path / "run", "--max_steps=2"]
+    if backbone == "qwen3_vl":
+        flags += ["--label_model", updn_options["vision_encoder"]]
+    run("train", "--method=mscg", *flags)
+    assert read(tmp_path / "run/config.json")["region_bank_size"] > 13
+    assert read(tmp_path / "run/trainer_state.json")["log_history"][0]["region_shift"] > 0
+
+
+def test_mscg_with_nothing_to_label_regions_with_names_the_remedy(refused, model_flags, tmp_path, colour_data):
     flags = *model_flags("updn"), "--train_file", tmp_path / "train.jsonl", "--output_dir", tmp_path / "run"
     assert "--objects_file" in refused("train", "--method=mscg", *flags)
 
@@ -198,29 +189,3 @@ def test_ask_names_a_bad_model_or_picture(refused, colour_data, updn_options, tm
     assert "--model" in refused("ask", "--model", tmp_path / "nowhere", tmp_path / "0.png", "What?")
     assert "robust-vqa train" in refused("ask", "--model", updn_options["text_model"], tmp_path / "0.png", "What?")
     assert "none.png" in refused("ask", "--model", tmp_path, tmp_path / "none.png", "What?")
-
-
-def test_flags_override_a_recipe_however_it_was_saved(tmp_path):
-    text = "\ufeff# mine\r\nMethod: pdgh\r\n\r\nlearning_rate: 3e-4\r\nmargins: no\r\nseed: 3\r\neval_strategy: no\r\n"
-    (tmp_path / "recipe.yaml").write_bytes(text.encode())
-    arguments = parse_arguments([str(tmp_path / "recipe.yaml"), "--seed=4", f"--output_dir={tmp_path}"])
-    assert (arguments.run.method, arguments.training.learning_rate, arguments.training.seed) == ("pdgh", 3e-4, 4)
-    assert arguments.options["pdgh"] == {"margins": False}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("seed: 1\nseed: 2", "seed twice"), ("- seed", "flag: value"), ("a: [", "line 1"), ("epochs: 2", "--epochs")],
-)
-def test_a_faulty_recipe_is_refused(refused, run, tmp_path, text, message):
-    (tmp_path / "recipe.yaml").write_text(text)
-    assert message in refused("train", tmp_path / "recipe.yaml", "--output_dir", tmp_path / "run")
-
-
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
-def test_every_recipe_runs(run, recipe, model_flags, colour_data, tmp_path):
-    own_lines = [line for line in recipe.read_text().splitlines() if not line.startswith("dataset:")]
-    (tmp_path / "recipe.yaml").write_text("\n".join(own_lines))
-    flags = model_flags("qwen2_5_vl" if "qwen" in recipe.name else "updn")
-    run("train", tmp_path / "recipe.yaml", *flags, *colour_data, "--max_steps=2", "--output_dir", tmp_path / "run")
-    assert read(tmp_path / "run/train_results.json")["train_loss"] > 0

@@ -16,7 +16,7 @@ from robust_vqa.errors import InputError
 
 METHODS = ["none", "mscg", "pdgh", "mscg+pdgh"]
 RUNS = [
-    *((backbone, method) for backbone in ("updn", "qwen3_vl") for method in METHODS),
+    *((backbone, method) for backbone in ("updn", "cfr", "qwen3_vl") for method in METHODS),
     ("idefics3", "none"),
     ("llava", "none"),
     ("llava", "pdgh"),

@@ -37,7 +37,7 @@ def with_captions(data):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("backbone", ["updn", "qwen3_vl"])
+@pytest.mark.parametrize("backbone", ["updn", "cfr", "qwen3_vl"])
 def test_trainable_weights_move_frozen_ones_stay_and_terms_are_logged(make_trainer, scenes, backbone, method):
     flags = "--method", method, "--max_steps=3", "--bf16=true", "--weight_decay=0", "--logging_steps=3"
     trainer = make_trainer(*flags, backbone=backbone, data=with_captions(scenes))
@@ -49,7 +49,8 @@ def test_trainable_weights_move_frozen_ones_stay_and_terms_are_logged(make_train
 
     log = trainer.state.log_history[0]
     terms = {name for name in log if name.startswith("loss_")}
-    assert terms == (PDGH_TERMS | {"loss_prompt", "loss_entropy"} if "pdgh" in method else {"loss_vqa"})
+    own = {"loss_fine", "loss_coarse", "loss_mixed"} if backbone == "cfr" else {"loss_vqa"}
+    assert terms == (PDGH_TERMS | {"loss_prompt", "loss_entropy"} if "pdgh" in method else own)
     assert sum(log[name] for name in terms) == pytest.approx(log["loss"], rel=1e-3)
     assert MSCG_FIGURES & set(log) == (MSCG_FIGURES if "mscg" in method else set())
 
@@ -90,7 +91,7 @@ def test_accumulation_gives_the_gradients_of_one_large_batch(make_trainer):
     assert_close(gradients(4, 3), gradients(12, 1), atol=1e-6, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("backbone", "method"), [("updn", "mscg+pdgh"), ("qwen3_vl", "mscg")])
+@pytest.mark.parametrize(("backbone", "method"), [("updn", "mscg+pdgh"), ("cfr", "mscg"), ("qwen3_vl", "mscg")])
 def test_resuming_in_the_second_epoch_ends_where_an_unbroken_run_does(make_trainer, tmp_path, backbone, method):
     flags = "--method", method, "--num_train_epochs=3", "--per_device_train_batch_size=40", "--refresh_steps=5"
     unbroken = make_trainer(
@@ -109,7 +110,7 @@ def test_resuming_in_the_second_epoch_ends_where_an_unbroken_run_does(make_train
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("backbone", ["updn", "qwen2_5_vl"])
+@pytest.mark.parametrize("backbone", ["updn", "cfr", "qwen2_5_vl"])
 def test_answers_depend_on_the_question_and_the_picture_alone(make_trainer, scenes, backbone, method):
     test = scenes.splits["test"].select(range(0, 60, 3))
     data = with_split(scenes, "test", test)

@@ -4,13 +4,15 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from robust_vqa.errors import InputError
 
@@ -19,6 +21,13 @@ logger = logging.getLogger(__name__)
 # A shard is written when it reaches either limit, which bounds what an interruption loses.
 SHARD_BYTES = 256 * 2**20
 SHARD_SECONDS = 30
+
+
+def weights_digest(module: nn.Module) -> str:
+    digest = xxhash.xxh3_128()
+    for weight in module.state_dict().values():
+        digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 class FeatureStore:
@@ -36,6 +45,12 @@ class FeatureStore:
 
     def __contains__(self, key: str) -> bool:
         return key in self.shard_of
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shard_of)
+
+    def __len__(self) -> int:
+        return len(self.shard_of)
 
     def __getitem__(self, key: str) -> Tensor:
         return self.open_shard(self.shard_of[key]).get_tensor(key)

@@ -1,0 +1,13 @@
+# CFR without retrieval on GQA, from the MSCG paper. Add --data_dir and --output_dir.
+dataset: gqa
+method: none
+backbone: cfr
+preset: paper
+lxmert_name_or_path: unc-nlp/lxmert-base-uncased
+train_text_model: true
+adamax: true
+learning_rate: 1.4e-3 # LXMERT learns at 1e-4
+weight_decay: 0
+max_grad_norm: 0.25
+per_device_train_batch_size: 256
+num_train_epochs: 12
