@@ -1,6 +1,7 @@
 """PDGH's geometric losses (Liu et al., AAAI 2025). Call them outside autocast: they work in fp32."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,14 +10,28 @@ from torch.nn import functional as F
 from modeling_pdgh.margins_pdgh import angles
 
 
-def separation_loss(directions: Tensor, power: float, epsilon: float) -> Tensor:
+class PairCosines(torch.autograd.Function):
+    """`units @ units.T` for a loss that treats (a, b) and (b, a) alike, whose gradient takes one product, not two."""
+
+    @staticmethod
+    def forward(ctx: Any, units: Tensor, gradient_dtype: torch.dtype) -> Tensor:
+        ctx.save_for_backward(units.to(gradient_dtype))
+        return units @ units.T
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        (units,) = ctx.saved_tensors
+        return 2 * (gradient.to(units.dtype) @ units).float(), None
+
+
+def separation_loss(directions: Tensor, power: float, epsilon: float, bf16_gradient: bool = False) -> Tensor:
     """L_SOC spreads the answers over the sphere, so that rare ones are not crowded out.
 
     The mean over pairs a != b of 1 / (|w_a - w_b|^power + epsilon), for unit rows w of `directions`. Power 0 means
     -log sqrt(|w_a - w_b|^2 + epsilon).
     """
     units = F.normalize(directions.float(), dim=-1)
-    squared = (2 - 2 * units @ units.T).clamp(min=1e-12)
+    squared = (2 - 2 * PairCosines.apply(units, torch.bfloat16 if bf16_gradient else units.dtype)).clamp(min=1e-12)
     if power == 0:
         energy = -0.5 * (squared + epsilon).log()
     else:

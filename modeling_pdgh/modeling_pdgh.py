@@ -55,12 +55,13 @@ class PDGHForVQA(VQAWrapper):
 
     def fuse(self, encoded: Encoded) -> VQAOutput:
         joint = self.backbone.fuse(encoded).joint.to(self.answer_directions.dtype)
-        mlp_logits = self.mlp_head(joint).float()
+        mlp_logits = self.mlp_head(joint)
+        bf16, mlp_logits = mlp_logits.dtype == torch.bfloat16, mlp_logits.float()
         with torch.autocast(joint.device.type, enabled=False):
             cosines = F.normalize(joint.float(), dim=-1) @ F.normalize(self.answer_directions.float(), dim=-1).T
             terms = None
             if encoded.inputs.get("labels") is not None:
-                terms = self.loss_terms(joint, mlp_logits, cosines, encoded.inputs)
+                terms = self.loss_terms(joint, mlp_logits, cosines, encoded.inputs, bf16)
             questions = len(joint) - len(encoded.inputs.get("captioned_rows", ()))
             logits = self.mix_heads(mlp_logits[:questions], cosines[:questions])
         return VQAOutput(logits=logits, joint=joint[:questions], loss_terms=terms)
@@ -87,7 +88,7 @@ class PDGHForVQA(VQAWrapper):
         return config.cosine_scale * cosines
 
     def loss_terms(
-        self, joint: Tensor, mlp_logits: Tensor, cosines: Tensor, inputs: Mapping[str, Any]
+        self, joint: Tensor, mlp_logits: Tensor, cosines: Tensor, inputs: Mapping[str, Any], bf16: bool = False
     ) -> dict[str, Tensor]:
         config, labels, scores = self.config, inputs["labels"], inputs["answer_scores"]
         count = len(labels)
@@ -107,7 +108,7 @@ class PDGHForVQA(VQAWrapper):
             if config.entropy_weight:
                 terms["entropy"] = config.entropy_weight * entropy_loss(plain[captioned], joint[count:])
         if config.separation_weight:
-            energy = separation_loss(self.answer_directions, config.separation_power, config.separation_epsilon)
+            energy = separation_loss(self.answer_directions, config.separation_power, config.separation_epsilon, bf16)
             terms["separation"] = config.separation_weight * energy
 
         best_scores, best = scores.max(-1)

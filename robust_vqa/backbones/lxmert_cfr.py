@@ -18,9 +18,9 @@ def run_layers(layers: Any, states: Tensor, mask: Tensor) -> Tensor:
 
 
 def freeze_unused_layers(lxmert: Any) -> None:
-    """The last cross layer's regions never reach the pooled output, and DDP wants a gradient for all that trains."""
+    """Token types are all padding, and the last cross layer's regions never reach the pooled output."""
     last = lxmert.encoder.x_layers[-1]
-    for module in (last.visn_self_att, last.visn_inter, last.visn_output):
+    for module in (lxmert.embeddings.token_type_embeddings, last.visn_self_att, last.visn_inter, last.visn_output):
         module.requires_grad_(False)
 
 

@@ -78,8 +78,8 @@ def read_gqa(index: Path, skip: Container[str]) -> Regions:
             with h5py.File(path, "r") as file:
                 for row, key, entry in sorted(entries):
                     place = f"{path}, image {key},"
-                    arrays = (file[name][row, : entry["objectsNum"]] for name in ("features", "bboxes"))
-                    yield key, join_regions(*arrays, entry["width"], entry["height"])
+                    features, boxes = (file[name][row, : entry["objectsNum"]] for name in ("features", "bboxes"))
+                    yield key, join_regions(features, boxes, entry["width"], entry["height"])
     except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
         raise InputError(f"{place} is not as GQA publishes its object features: {error!r}.") from error
 

@@ -54,7 +54,7 @@ def feature_size(store: FeatureStore) -> int:
 
 def match_features(store: FeatureStore, paths: Iterable[tuple[str, str]], source: Path) -> dict[str, str]:
     """Find each image under its id, with or without its suffix and folders, or under its COCO number."""
-    keys, missing, owners = {}, [], {}
+    keys, missing, owners = {}, [], dict[str, str]()
     for image_id, path in paths:
         name = PurePosixPath(image_id)
         names = [image_id, image_id.removesuffix(name.suffix), name.name, name.stem, *COCO_NAME.findall(name.stem)]

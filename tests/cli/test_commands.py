@@ -28,8 +28,8 @@ def read(path):
 def test_a_run_learns_from_pixels_and_its_model_answers(
     run, train, model_flags, colour_data, tmp_path, backbone, method
 ):
-    folder = tmp_path / "run"
-    assert "test_accuracy" in run(*train, *model_flags(backbone), *LEARN, "--method", method)
+    folder, rate = tmp_path / "run", ["--learning_rate=2e-3"] * (backbone == "cfr")
+    assert "test_accuracy" in run(*train, *model_flags(backbone), *LEARN, *rate, "--method", method)
     assert read(folder / "test_results.json")["test_accuracy"] == 100
     assert read(folder / "eval_results.json")["eval_accuracy"] == 100
     assert read(folder / "train_results.json")["train_runtime"] > 0

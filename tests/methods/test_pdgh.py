@@ -107,6 +107,14 @@ def test_separation(seed, answers, power):
     assert separation_loss(rows, power, 1e-4).item() == close(slow_separation(rows.tolist(), power, 1e-4))
 
 
+@given(seeds, st.integers(2, 7), st.booleans())
+def test_separation_has_the_gradient_of_its_formula(seed, answers, bf16):
+    rows = normal(seed, answers, 6).requires_grad_()
+    plain = (1 / (torch.pdist(rows / rows.norm(dim=-1, keepdim=True)).square() + 1e-4)).mean()
+    found, expected = (torch.autograd.grad(loss, rows)[0] for loss in (separation_loss(rows, 2, 1e-4, bf16), plain))
+    assert (found - expected).norm() <= (0.03 if bf16 else 1e-3) * expected.norm() + 1e-3 * bf16
+
+
 @given(seeds, st.integers(0, 5))
 def test_entropy(seed, rows):
     plain, prompted = normal(seed, 2, rows, 6)
