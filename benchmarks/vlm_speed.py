@@ -10,56 +10,33 @@ questions and questions per step. Each time runs from building the trainer to th
 import argparse
 import json
 import os
-import random
 import sys
-import time
 from contextlib import redirect_stdout
 from dataclasses import replace
 from tempfile import TemporaryDirectory, mkdtemp
 from unittest import mock
 
-import torch
 from datasets import Dataset, Image
+from timing import DEVICE, hardware, timed
 from transformers import set_seed
 from trl import SFTConfig, SFTTrainer
+from usual_vlm import batched_generate, sample
 
 from modeling_mscg import BankRefreshCallback, MSCGTrainer, RetrievalAugmentedVQA
 from robust_vqa.backbones import build_vlm
 from robust_vqa.backbones.loading_vlm import add_lora, load_base_model
 from robust_vqa.data import DataArguments, VQAData, add_data_arguments, load_data
-from robust_vqa.data.pictures import open_picture
-from robust_vqa.hardware import has_fast_bf16, usable_cores
+from robust_vqa.hardware import has_fast_bf16
 from robust_vqa.metrics import clean_answer
 from robust_vqa.training import VQATrainer, VQATrainingArguments, predict_split
-
-
-def timed(function, *args, **kwargs) -> tuple[float, object]:
-    start = time.perf_counter()
-    result = function(*args, **kwargs)
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - start, result
-
-
-def sample(data: VQAData, images: int, one_question: bool = False) -> VQAData:
-    """Some training pictures, drawn at random, with all their questions or with one each."""
-    train = data.splits["train"].filter(lambda answers: bool(answers), input_columns="answers")
-    rows: dict[str, list[int]] = {}
-    for row, image_id in enumerate(train["image_id"]):
-        rows.setdefault(image_id, []).append(row)
-    chance = random.Random(0)
-    groups = chance.sample(list(rows.values()), images)
-    chosen = [chance.choice(group) for group in groups] if one_question else [row for group in groups for row in group]
-    return replace(data, splits={"train": train.select(chosen)})
 
 
 class Race:
     def __init__(self, model_name: str, batch_size: int, folder: str) -> None:
         self.folder, self.batch_size = folder, batch_size
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.ours, self.processor = build_vlm(model_name, device=device)
+        self.ours, self.processor = build_vlm(model_name, device=DEVICE)
         # The base model as it comes, with the same LoRA and the same image settings.
-        self.usual = add_lora(load_base_model(self.ours.config, device_map={"": device}), self.ours.config)
+        self.usual = add_lora(load_base_model(self.ours.config, device_map={"": DEVICE}), self.ours.config)
         self.usual_processor = self.processor.base_processor()
         self.settings = {
             "output_dir": folder,
@@ -67,7 +44,7 @@ class Race:
             "num_train_epochs": 1,
             "learning_rate": 1e-5,
             "bf16": has_fast_bf16(),
-            "use_cpu": device == "cpu",
+            "use_cpu": DEVICE == "cpu",
             "activation_checkpointing": False,
             "save_strategy": "no",
             "disable_tqdm": True,
@@ -99,22 +76,10 @@ class Race:
         args = SFTConfig(max_length=None, **self.settings)
         SFTTrainer(self.usual, args, train_dataset=rows, processing_class=self.usual_processor).train()
 
-    @torch.no_grad()
     def generate(self, data: VQAData) -> list[str]:
-        chats, processor, answers = self.chats(data), self.usual_processor, []
-        for start in range(0, len(chats), self.batch_size):
-            batch = chats[start : start + self.batch_size]
-            inputs = processor(
-                text=processor.apply_chat_template([chat["prompt"] for chat in batch], add_generation_prompt=True),
-                images=[[open_picture(chat["image"])] for chat in batch],
-                padding=True,
-                padding_side="left",
-                return_tensors="pt",
-            ).to(self.usual.device)
-            config = self.ours.config
-            limits = {"max_new_tokens": config.answer_limit, "eos_token_id": config.end_token_ids}
-            output = self.usual.eval().generate(**inputs, **limits, do_sample=False)
-            answers += processor.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        chats = self.chats(data)
+        prompts, paths = ([chat[name] for chat in chats] for name in ("prompt", "image"))
+        answers = batched_generate(self.usual, self.usual_processor, prompts, paths, self.batch_size, self.ours.config)
         return [clean_answer(answer, data.metric) for answer in answers]
 
     def training(self, data: VQAData) -> dict:
@@ -178,8 +143,7 @@ def main() -> None:
         results["one_question_per_image"] = race.training(sample(data, 2 * args.batch_size, one_question=True))
         if args.mscg_steps:
             results["mscg"] = race.mscg(data, args.mscg_steps)
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{usable_cores()} CPU cores"
-    print(json.dumps({"device": device, "precision": race.ours.config.base_dtype, **results}, indent=2))
+    print(json.dumps(hardware() | results, indent=2))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 # Bounds the block of query-by-bank scores that exists at one time.
 BLOCK_SCORES = 2**23
 GROUP_SIZE = 16
+OFFSET_STRIDE = 64
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -64,15 +65,18 @@ class VectorBank(nn.Module):
         device = queries.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.directions.dtype
         keys, size = self.directions.to(dtype).T, max(256, BLOCK_SCORES // len(self))
-        cosines, neighbours = [], []
+        sample, cosines, neighbours = keys.T[::OFFSET_STRIDE].contiguous().T, [], []
         for start in range(0, len(queries), size):
-            scores = queries[start : start + size].to(dtype) @ keys
+            block = queries[start : start + size].to(dtype)
+            # Measured from a near-best score, the best lie close to 0, where 16 bits can still tell them apart.
+            offset = (block @ sample).amax(1, keepdim=True)
+            scores = torch.addmm(-offset, block, keys)
             if excluded is not None:
                 scores.masked_fill_(excluded[start : start + size], -torch.inf)
             values, rows = top_k(scores, min(k, len(self)))
-            cosines.append(values)
+            cosines.append(values.float() + offset)
             neighbours.append(rows)
-        return torch.cat(cosines).float(), torch.cat(neighbours)
+        return torch.cat(cosines), torch.cat(neighbours)
 
     def forward(self, queries: Tensor, k: int, excluded: Tensor | None = None, lengths: Tensor | None = None) -> Tensor:
         """The mean over each unit query's k nearest vectors b of cos(query, b) * b.

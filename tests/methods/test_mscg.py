@@ -64,6 +64,18 @@ def test_retrieval_and_its_gradient_follow_the_formula(seed, queries, size, k):
     assert_close(*(torch.autograd.grad((result @ probe).sum(), features) for result in (found, expected)))
 
 
+def test_bf16_tells_apart_neighbours_that_are_all_alike():
+    torch.manual_seed(0)
+    vectors = F.normalize(3 * torch.randn(256) + torch.randn(2100, 256), dim=-1)  # cosines near 0.9
+    bank, queries = VectorBank(2000, 256), vectors[2000:]
+    bank.write(torch.arange(2000), vectors[:2000])
+    exact = (queries @ vectors[:2000].T).topk(16)
+    with torch.autocast("cpu", torch.bfloat16):
+        cosines, rows = bank.search(queries, 16)
+    assert (rows[:, :, None] == exact.indices[:, None]).any(1).float().mean() > 0.95
+    assert_close(cosines, exact.values, atol=1e-3, rtol=0)
+
+
 def test_searching_in_blocks_changes_nothing(monkeypatch):
     torch.manual_seed(0)
     bank, queries = VectorBank(300, 8), F.normalize(torch.randn(700, 8), dim=-1)
