@@ -30,7 +30,7 @@ def read_captions(path: Path) -> Records:
     remedy = "Give a file that `robust-vqa caption` wrote, or put your own captions in a `caption` column."
     try:
         content = json.loads(path.read_bytes())
-        newer = content["format_version"] > CAPTIONS_VERSION
+        newer = int(content["format_version"]) > CAPTIONS_VERSION
         records = [] if newer else [{name: record[name] for name in FIELDS} for record in content["captions"]]
     except KeyError as error:
         raise InputError(f"--captions_file {path} lacks an entry named {error}. {remedy}") from error

@@ -77,6 +77,7 @@ class Captioner:
     def __init__(self, settings: CaptionSettings) -> None:
         self.model, self.processor = build_vlm(
             settings.captioner,
+            flag="captioner",
             device=PartialState().device,
             instruction=INSTRUCTION,
             max_new_tokens=settings.caption_tokens,

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from robust_vqa.training.images import Pictures
 from robust_vqa.training.targets import iterate_columns
 
 logger = logging.getLogger(__name__)
+
+BATCHES_BETWEEN_MEETINGS = 8
 
 
 class Journal:
@@ -52,6 +54,13 @@ class Journal:
         self.captions |= captions
 
 
+def in_step(batches: list[list[Request]]) -> Iterator[list[Request]]:
+    """Let the processes meet now and then: one that finished far ahead would time out waiting for the others."""
+    for start in range(0, max(gather_object([len(batches)])), BATCHES_BETWEEN_MEETINGS):
+        yield from batches[start : start + BATCHES_BETWEEN_MEETINGS]
+        PartialState().wait_for_everyone()
+
+
 def write_missing(
     captioner: Captioner, pictures: Pictures, requests: Sequence[Request], images: dict[str, str], batch_size: int
 ) -> dict[Request, str]:
@@ -63,7 +72,7 @@ def write_missing(
         pictures.check_all(dict.fromkeys(images[digest] for digest, _ in missing))
     quiet, started = not (missing and state.is_local_main_process), time.monotonic()
     with tqdm(desc="Captioning", total=len(share), initial=len(share) - len(missing), disable=quiet) as progress:
-        for number, batch in enumerate(batches_of_whole_images(missing, batch_size)):
+        for number, batch in enumerate(in_step(list(batches_of_whole_images(missing, batch_size)))):
             texts = captioner(pictures, [(images[digest], keywords) for digest, keywords in batch])
             journal.add(dict(zip(batch, texts, strict=True)))
             if number == 0 and not quiet:

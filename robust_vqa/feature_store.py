@@ -93,8 +93,8 @@ class FeatureStore:
             partial.rename(partial.with_suffix(".safetensors"))
         except OSError as error:
             raise InputError(
-                f"Cannot write image features to {self.folder}: {error.strerror}. Free some space, point "
-                "ROBUST_VQA_CACHE at another disk, or pass --no_feature_cache."
+                f"Cannot write features to {self.folder}: {error.strerror}. Free some space, or point "
+                "ROBUST_VQA_CACHE at another disk."
             ) from error
         finally:
             partial.unlink(missing_ok=True)

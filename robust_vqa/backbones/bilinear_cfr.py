@@ -31,6 +31,7 @@ class BilinearFusion(nn.Module):
         def per_row(values: Tensor) -> Tensor:
             return values if y_index is None else values.index_select(0, y_index)
 
+        x = x.to(self.glimpse_weights.dtype)  # Under autocast, 16 bits would round a weak update away.
         queries = self.score_x(x)
         queries = queries[:, None] * self.glimpse_weights[:, None].to(queries.dtype)  # [rows, glimpses, i, rank]
         scores = (queries.flatten(1, 2) @ per_row(self.score_y(y)).mT).unflatten(1, queries.shape[1:3]).float()
@@ -40,5 +41,5 @@ class BilinearFusion(nn.Module):
             attention.unbind(1), self.pool_x, self.pool_y, self.update, strict=True
         ):
             pooled = (pool_x(x) * (weights @ per_row(pool_y(y)))).sum(1)
-            x = x * (1 + self.strength * update(self.dropout(pooled)))[:, None]
+            x = x * (1 + self.strength * update(self.dropout(pooled)).to(x.dtype))[:, None]
         return x

@@ -93,15 +93,22 @@ def build_processor(config: VLMConfig) -> VLMProcessor:
 
 
 def build_vlm(
-    model_name_or_path: str = VLMConfig.model_name_or_path, device: torch.device | str | None = None, **options: Any
+    model_name_or_path: str = VLMConfig.model_name_or_path,
+    device: torch.device | str | None = None,
+    *,
+    flag: str = "model_name_or_path",
+    **options: Any,
 ) -> tuple[VLMForVQA, VLMProcessor]:
-    """Put fresh LoRA on a pretrained model, loaded onto `device`. `options` are fields of `VLMConfig`."""
+    """Put fresh LoRA on a pretrained model, loaded onto `device`. `options` are fields of `VLMConfig`.
+
+    `flag` is what an error calls the option that named the model.
+    """
     VLMConfig.check_options(options)
     config = VLMConfig(model_name_or_path=str(model_name_or_path), **options)
     config.base_dtype = config.base_dtype or ("bfloat16" if has_fast_bf16() else "float32")
     if config.instruction and not config.instruction[-1].isspace():
         config.instruction += "\n"
-    with loading("model_name_or_path", config.model_name_or_path):
+    with loading(flag, config.model_name_or_path):
         refuse_remote_code(config.model_name_or_path, config.model_revision)
         pin_base_model(config)
         config.base_config = AutoConfig.from_pretrained(

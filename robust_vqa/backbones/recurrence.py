@@ -60,7 +60,8 @@ def run_gru(gru: nn.GRU, inputs: PackedSequence) -> PackedSequence:
         return gru(inputs)[0]
     from_inputs = F.linear(inputs.data, gru.weight_ih_l0, gru.bias_ih_l0)  # type: ignore[arg-type]
     weight, bias = gru.weight_hh_l0.to(from_inputs.dtype), gru.bias_hh_l0.to(from_inputs.dtype)
-    return inputs._replace(data=Recurrence.apply(from_inputs, weight, bias, inputs.batch_sizes.tolist()))
+    states = Recurrence.apply(from_inputs, weight, bias, inputs.batch_sizes.tolist())
+    return inputs._replace(data=states.to(gru.weight_hh_l0.dtype))
 
 
 def unpack(packed: PackedSequence, length: int) -> Tensor:

@@ -21,9 +21,10 @@ def feature_files(source: Path) -> list[Path]:
     """The files that `source`, one of them or a folder, stands for."""
     if not source.exists():
         raise InputError(f"--region_features {source} does not exist.")
-    if source.suffix == ".h5":
-        source = source.parent
-    files = [source] if source.is_file() else sorted(source.rglob("*"))
+    if source.suffix == ".h5" or source.name == GQA_INDEX:
+        files = sorted([*source.parent.glob(GQA_INDEX), *source.parent.glob("gqa_objects_*.h5")])
+    else:
+        files = [source] if source.is_file() else sorted(source.rglob("*"))
     # The official archives unpack to parts such as NAME.tsv.0.
     files = [path for path in files if not path.name.startswith(".") and path.is_file()]
     files = [path for path in files if path.name == GQA_INDEX or {".tsv", ".npz", ".h5"} & suffixes(path)]

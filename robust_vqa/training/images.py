@@ -186,7 +186,8 @@ def fill_store(
     store.add(zip(keys, itertools.chain(sample, features), strict=True))
 
 
-def open_precomputed(model: VQABackbone, source: Path | None, paths: Mapping[str, str]) -> CachedFeatures:
+def open_precomputed(model: VQABackbone, data: VQAData) -> CachedFeatures:
+    source = data.region_features
     if source is None:
         raise InputError("This model was trained on precomputed region features. Give them with --region_features.")
     if not model.config.innermost.precomputed:
@@ -194,7 +195,8 @@ def open_precomputed(model: VQABackbone, source: Path | None, paths: Mapping[str
     store, expected = convert_features(source), model.config.innermost.feature_size
     if feature_size(store) != expected:
         raise InputError(f"{source} has features of width {feature_size(store)}, and this model reads {expected}.")
-    return CachedFeatures(store, match_features(store, paths.items(), source))
+    # Every split's images at once, or a test picture could take the features of a training picture of its name.
+    return CachedFeatures(store, match_features(store, iterate_columns(data.images, "image_id", "path"), source))
 
 
 def open_images(
@@ -207,9 +209,9 @@ def open_images(
     bf16: bool = False,
 ) -> ImageSource:
     """Make the images of `splits` ready for batches. Every picture has been read by the time this returns."""
-    pictures = Pictures(data, splits, processor)
     if model.config.innermost.precomputed or data.region_features:
-        return open_precomputed(model, data.region_features, pictures.paths)
+        return open_precomputed(model, data)
+    pictures = Pictures(data, splits, processor)
     if cache and model.config.shares_images:
         autocast = bf16 and next(model.image_encoder_modules()[0].parameters()).dtype == torch.float32
         store = FeatureStore(cache_folder("features") / encoder_fingerprint(model, processor, autocast))

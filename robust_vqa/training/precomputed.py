@@ -1,6 +1,7 @@
 """Precomputed region features, converted once to the feature store and matched to the data's images."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -55,10 +56,12 @@ def feature_size(store: FeatureStore) -> int:
 def match_features(store: FeatureStore, paths: Iterable[tuple[str, str]], source: Path) -> dict[str, str]:
     """Find each image under its id, with or without its suffix and folders, or under its COCO number."""
     keys, missing, owners = {}, [], dict[str, str]()
+    stems = Counter(key.rpartition("/")[2] for key in store)  # npz files may lie in a folder for each split.
+    known = {stem: key for key in store if stems[stem := key.rpartition("/")[2]] == 1} | {key: key for key in store}
     for image_id, path in paths:
         name = PurePosixPath(image_id)
         names = [image_id, image_id.removesuffix(name.suffix), name.name, name.stem, *COCO_NAME.findall(name.stem)]
-        if (key := next((key for key in names if key in store), None)) is None:
+        if (key := next((known[key] for key in names if key in known), None)) is None:
             missing.append(image_id)
         elif owners.setdefault(key, path) != path:
             raise InputError(

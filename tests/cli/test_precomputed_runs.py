@@ -51,3 +51,10 @@ def test_flags_that_do_not_go_with_region_features_are_refused(refused, features
     train = "train", *features, "--output_dir", tmp_path / "run"
     assert "no use for --vision_encoder" in refused(*train, *model_flags("updn"))
     assert "reads pictures" in refused(*train, *model_flags("qwen3_vl"))
+
+
+def test_a_test_picture_never_takes_a_training_pictures_features(refused, features, updn_options, tmp_path):
+    rows = tmp_path / "test.jsonl"
+    rows.write_text(rows.read_text().replace("18.png", "other/0.png"))
+    flags = *features[:3], *features[4:], "--text_model", updn_options["text_model"], "--output_dir", tmp_path / "run"
+    assert "could be" in refused("train", *flags)

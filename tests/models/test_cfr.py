@@ -51,6 +51,20 @@ def test_fusion_follows_the_formula_and_ignores_padding(seed, rows, columns, gli
     assert_close(found, x)
 
 
+def test_a_weak_filter_survives_bf16():
+    torch.manual_seed(0)
+    block, x, mask = BilinearFusion(16, 16, 1, 0.01, 0.0), torch.randn(2, 3, 16), torch.ones(2, 3, dtype=torch.bool)
+    with torch.autocast("cpu", torch.bfloat16):
+        change = block(x, mask, x, mask) - x
+    assert_close(change, block(x, mask, x, mask) - x, atol=5e-5, rtol=0.05)
+
+
+def test_a_model_cast_to_bf16_answers(cfr):
+    model, processor = cfr(None)
+    inputs = processor(PICTURES, QUESTIONS, IMAGE_INDEX)
+    assert_close(model(**inputs).logits, model.bfloat16()(**inputs).logits, atol=0.1, rtol=0.05)
+
+
 @pytest.mark.parametrize("labels", [LABELS, Labels(["circle"], []), None])
 def test_a_batch_gives_each_question_what_it_gets_alone(cfr, labels):
     model, processor = cfr(labels, cross_layers=2)

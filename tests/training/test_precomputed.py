@@ -123,6 +123,22 @@ def test_images_are_found_under_their_usual_names(tmp_path):
         match_features(store, [(name, name) for name in ("a/9.jpg", "b/9.jpg")], tmp_path)
 
 
+def test_npz_files_may_lie_in_a_folder_for_each_split(tmp_path):
+    (tmp_path / "all").mkdir()
+    write("npz", made_up(), tmp_path / "all/train")
+    assert match_features(convert_features(tmp_path / "all"), [("n07", "")], tmp_path) == {"n07": "train/n07"}
+
+
+@pytest.mark.parametrize("named", ["gqa_objects_info.json", "gqa_objects_0.h5"])
+def test_one_of_gqas_files_stands_for_them_all(tmp_path, named):
+    folder = write("hdf5", made_up(), tmp_path / "features")
+    np.savez(folder / "unrelated.npz", a=1)
+    assert len(convert_features(folder / named)) == 3
+    with h5py.File(folder / "gqa_objects_2.h5", "r+") as file:
+        file["features"][:] = 7
+    assert convert_features(folder / named)["25"][0, 0, 0] == 7
+
+
 def test_an_object_takes_the_detections_that_overlap_it():
     detections = torch.tensor([[0, 0, 0.4, 0.4], [0, 0, 0.2, 0.4], [0.5, 0.5, 0.6, 0.6], [0, 0, 0, 0]])
     weights = detection_weights(torch.tensor([[0, 0, 0.4, 0.4], [0.8, 0.8, 1, 1]]), detections.expand(2, -1, -1))
