@@ -34,7 +34,8 @@ WORDS, REGIONS = 20_000, 74_000
 
 def fill_bank(trainer: VQATrainer) -> tuple[BankRefreshCallback, float]:
     chance, train = random.Random(0), trainer.train_dataset
-    words = word_database(train, WORDS, "lexicon", seed=0)[:WORDS]
+    words = word_database(train, WORDS, "lexicon", seed=0)
+    words = [words[row] for row in sorted(chance.sample(range(len(words)), min(WORDS, len(words))))]
 
     def box() -> tuple[float, ...]:
         (left, right), (top, bottom) = (sorted([chance.random(), chance.random()]) for _ in range(2))

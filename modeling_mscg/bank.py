@@ -97,7 +97,7 @@ class BankRefreshCallback(TrainerCallback):
 
         sources = len({context.question for context in self.words}) + len({c.image_id for c in self.regions})
         per_step = args.per_device_train_batch_size * args.gradient_accumulation_steps
-        self.interval = config.refresh_steps or max(1, math.ceil(2 * sources / per_step))
+        self.interval = config.refresh_steps or max(1, math.ceil(4 * sources / per_step))
         logger.info(
             f"MSCG's bank holds {len(self.words):,} word and {len(self.regions):,} region vectors, "
             f"refreshed every {self.interval:,} steps."

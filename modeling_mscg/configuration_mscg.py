@@ -19,7 +19,7 @@ class MSCGConfig(WrapperConfig):
         None, "The SigLIP model that labels regions where the data has no boxes (the backbone's, or SigLIP2 base)."
     )
     refresh_steps: int | None = option(
-        None, "Steps between refreshes of the bank (as often as costs half a forward pass a step).", low=1
+        None, "Steps between refreshes of the bank (as often as costs a quarter of a forward pass a step).", low=1
     )
     retrieve_at_inference: bool = option(True, "Retrieve when answering too, and not in training alone.")
     keep_feature_length: bool = option(False, "Scale each feature back to its length before retrieval.")

@@ -47,14 +47,15 @@ def sample_per_primitive(contexts: Iterable[Context], size: int, seed: int) -> l
 
 
 def word_database(questions: Dataset, size: int, tagger: str, seed: int) -> list[WordContext]:
-    """Sample distinct questions for each content word, ordered so that a question's entries are neighbours."""
+    """Sample distinct questions for each content word, ordered by question, and by length to spare padding."""
 
     def contexts() -> Iterator[WordContext]:
         for question in questions.unique("question"):
             for word in {word.lemma: word for word in linguistic_primitives(question, tagger)}.values():
                 yield WordContext(word.lemma, question, word.start, word.end)
 
-    return sorted(sample_per_primitive(contexts(), size, seed), key=lambda context: context.question)
+    sample = sample_per_primitive(contexts(), size, seed)
+    return sorted(sample, key=lambda context: (len(context.question), context.question))
 
 
 def region_database(questions: Dataset, images: Dataset, size: int, seed: int) -> list[RegionContext]:

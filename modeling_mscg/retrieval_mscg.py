@@ -64,7 +64,7 @@ class VectorBank(nn.Module):
         """The cosines and rows of each unit query's k nearest vectors. Those `excluded` come last, at -inf."""
         device = queries.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.directions.dtype
-        keys, size = self.directions.to(dtype).T, max(256, BLOCK_SCORES // len(self))
+        keys, size = self.directions.to(dtype).T, max(128, BLOCK_SCORES // len(self))
         sample, cosines, neighbours = keys.T[::OFFSET_STRIDE].contiguous().T, [], []
         for start in range(0, len(queries), size):
             block = queries[start : start + size].to(dtype)

@@ -1,4 +1,7 @@
-"""PDGH's geometric losses (Liu et al., AAAI 2025). Call them outside autocast: they work in fp32."""
+"""PDGH's geometric losses (Liu et al., AAAI 2025). Call them outside autocast: they work in fp32.
+
+Where one takes a `dtype`, its large matrix products may use that.
+"""
 
 import math
 from typing import Any
@@ -10,28 +13,49 @@ from torch.nn import functional as F
 from modeling_pdgh.margins_pdgh import angles
 
 
-class PairCosines(torch.autograd.Function):
-    """`units @ units.T` for a loss that treats (a, b) and (b, a) alike, whose gradient takes one product, not two."""
+class SquaredDistances(torch.autograd.Function):
+    """Between unit rows, for a loss that treats (a, b) and (b, a) alike: its gradient takes one product, not two."""
 
     @staticmethod
-    def forward(ctx: Any, units: Tensor, gradient_dtype: torch.dtype) -> Tensor:
-        ctx.save_for_backward(units.to(gradient_dtype))
-        return units @ units.T
+    def forward(ctx: Any, units: Tensor, dtype: torch.dtype) -> Tensor:
+        units = units.to(dtype)
+        ctx.save_for_backward(units)
+        # One operation, so that it is the distance that is rounded, and not a cosine near 1.
+        return torch.addmm(units.new_tensor(2), units, units.T, alpha=-2).float()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
         (units,) = ctx.saved_tensors
-        return 2 * (gradient.to(units.dtype) @ units).float(), None
+        return -4 * (gradient.to(units.dtype) @ units).float(), None
 
 
-def separation_loss(directions: Tensor, power: float, epsilon: float, bf16_gradient: bool = False) -> Tensor:
+class Cosines(torch.autograd.Function):
+    """Between two sets of unit rows. Angles need fp32, and their gradients can do with `dtype`."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, columns: Tensor, dtype: torch.dtype) -> Tensor:
+        ctx.save_for_backward(rows.to(dtype), columns.to(dtype))
+        return rows @ columns.T
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+        rows, columns = ctx.saved_tensors
+        gradient = gradient.to(rows.dtype)
+        return (gradient @ columns).float(), (gradient.T @ rows).float(), None
+
+
+def cosines_between(rows: Tensor, columns: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return Cosines.apply(F.normalize(rows.float(), dim=-1), F.normalize(columns.float(), dim=-1), dtype)
+
+
+def separation_loss(directions: Tensor, power: float, epsilon: float, dtype: torch.dtype = torch.float32) -> Tensor:
     """L_SOC spreads the answers over the sphere, so that rare ones are not crowded out.
 
     The mean over pairs a != b of 1 / (|w_a - w_b|^power + epsilon), for unit rows w of `directions`. Power 0 means
     -log sqrt(|w_a - w_b|^2 + epsilon).
     """
     units = F.normalize(directions.float(), dim=-1)
-    squared = (2 - 2 * PairCosines.apply(units, torch.bfloat16 if bf16_gradient else units.dtype)).clamp(min=1e-12)
+    squared = SquaredDistances.apply(units, dtype).clamp(min=1e-12)
     if power == 0:
         energy = -0.5 * (squared + epsilon).log()
     else:
@@ -53,14 +77,16 @@ def entropy_loss(joint: Tensor, prompted: Tensor) -> Tensor:
     return (entropy(joint) - entropy(prompted)).square().sum() / max(1, len(joint))
 
 
-def contrast_loss(joint: Tensor, prompted: Tensor, answers: Tensor, temperature: float) -> Tensor:
+def contrast_loss(
+    joint: Tensor, prompted: Tensor, answers: Tensor, temperature: float, dtype: torch.dtype = torch.float32
+) -> Tensor:
     """L_CGC draws questions with the same answer together, measuring along the sphere.
 
     With s_ij = (1 - arccos(R_i . R^p_j) / pi) / temperature, row i's loss is the mean over its positives p of
     -log(exp s_ip / sum_{j != i} exp s_ij). Positives are the other rows with the same entry in `answers`. The mean
     is over rows that have one.
     """
-    cosines = F.normalize(joint.float(), dim=-1) @ F.normalize(prompted.float(), dim=-1).T
+    cosines = cosines_between(joint, prompted, dtype)
     others = ~torch.eye(len(answers), dtype=torch.bool, device=answers.device)
     similarities = ((1 - angles(cosines) / math.pi) / temperature).masked_fill(~others, -1e30)
     positives = (answers[:, None] == answers) & others

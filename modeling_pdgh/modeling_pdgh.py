@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from modeling_pdgh.configuration_pdgh import PDGHConfig
-from modeling_pdgh.losses_pdgh import contrast_loss, entropy_loss, redundancy_loss, separation_loss
+from modeling_pdgh.losses_pdgh import contrast_loss, cosines_between, entropy_loss, redundancy_loss, separation_loss
 from modeling_pdgh.margins_pdgh import adaptive_margins, cosines_with_margin
 from robust_vqa.backbones.configuration_vqa import answer_list_fields
 from robust_vqa.backbones.layers_vqa import answer_classifier, soft_cross_entropy
@@ -56,12 +56,13 @@ class PDGHForVQA(VQAWrapper):
     def fuse(self, encoded: Encoded) -> VQAOutput:
         joint = self.backbone.fuse(encoded).joint.to(self.answer_directions.dtype)
         mlp_logits = self.mlp_head(joint)
-        bf16, mlp_logits = mlp_logits.dtype == torch.bfloat16, mlp_logits.float()
+        dtype = torch.bfloat16 if mlp_logits.dtype == torch.bfloat16 else torch.float32
+        mlp_logits = mlp_logits.float()
         with torch.autocast(joint.device.type, enabled=False):
-            cosines = F.normalize(joint.float(), dim=-1) @ F.normalize(self.answer_directions.float(), dim=-1).T
+            cosines = cosines_between(joint, self.answer_directions, dtype)
             terms = None
             if encoded.inputs.get("labels") is not None:
-                terms = self.loss_terms(joint, mlp_logits, cosines, encoded.inputs, bf16)
+                terms = self.loss_terms(joint, mlp_logits, cosines, encoded.inputs, dtype)
             questions = len(joint) - len(encoded.inputs.get("captioned_rows", ()))
             logits = self.mix_heads(mlp_logits[:questions], cosines[:questions])
         return VQAOutput(logits=logits, joint=joint[:questions], loss_terms=terms)
@@ -88,7 +89,12 @@ class PDGHForVQA(VQAWrapper):
         return config.cosine_scale * cosines
 
     def loss_terms(
-        self, joint: Tensor, mlp_logits: Tensor, cosines: Tensor, inputs: Mapping[str, Any], bf16: bool = False
+        self,
+        joint: Tensor,
+        mlp_logits: Tensor,
+        cosines: Tensor,
+        inputs: Mapping[str, Any],
+        dtype: torch.dtype = torch.float32,
     ) -> dict[str, Tensor]:
         config, labels, scores = self.config, inputs["labels"], inputs["answer_scores"]
         count = len(labels)
@@ -108,14 +114,14 @@ class PDGHForVQA(VQAWrapper):
             if config.entropy_weight:
                 terms["entropy"] = config.entropy_weight * entropy_loss(plain[captioned], joint[count:])
         if config.separation_weight:
-            energy = separation_loss(self.answer_directions, config.separation_power, config.separation_epsilon, bf16)
+            energy = separation_loss(self.answer_directions, config.separation_power, config.separation_epsilon, dtype)
             terms["separation"] = config.separation_weight * energy
 
         best_scores, best = scores.max(-1)
         known = best_scores > 0  # Not so where every reference is outside the answer list.
         answers, plain, prompted = labels.gather(-1, best[:, None])[known, 0], plain[known], prompted[known]
         if config.contrast_weight:
-            contrast = contrast_loss(plain, prompted, answers, config.contrast_temperature)
+            contrast = contrast_loss(plain, prompted, answers, config.contrast_temperature, dtype)
             terms["contrast"] = config.contrast_weight * contrast
         if config.redundancy_weight:
             projected = self.joint_projector(plain), self.answer_projector(answers)

@@ -3,7 +3,6 @@
 method: pdgh
 backbone: updn
 dataset: slake-lb
-captioner: HuggingFaceTB/SmolVLM-256M-Instruct
 head_mix: 0.5
 learning_rate: 1.0e-3
 weight_decay: 1.0e-3

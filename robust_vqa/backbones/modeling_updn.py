@@ -23,13 +23,12 @@ class RecurrentQuestionEncoder(nn.Module):
         self.embeddings = word_embeddings(config, embeddings)
         self.prepare = nn.Sequential(nn.LayerNorm(config.embedding_size), nn.Dropout(config.dropout))
         self.gru = nn.GRU(config.embedding_size, config.hidden_size, batch_first=True)
-        self.projection = nn.Linear(config.hidden_size, config.hidden_size)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         # Packing the ids, not the embeddings, keeps padding out of every layer.
         ids = pack_padded_sequence(input_ids, attention_mask.sum(-1).cpu(), batch_first=True, enforce_sorted=False)
         states = run_gru(self.gru, ids._replace(data=self.prepare(self.embeddings(ids.data))))
-        return unpack(states._replace(data=self.projection(states.data)), input_ids.shape[1])
+        return unpack(states, input_ids.shape[1])
 
 
 class TransformerQuestionEncoder(nn.Module):

@@ -22,7 +22,9 @@ class Recurrence(torch.autograd.Function):
         states, ctx.steps = [], []
         for step in from_inputs.split(batch_sizes):
             previous = state[: len(step)]
-            step, from_state = step.to(exact), F.linear(previous.to(weight.dtype), weight, bias).to(exact)
+            # The first step's state is 0, which spares a product here and two in the backward pass.
+            from_state = F.linear(previous.to(weight.dtype), weight, bias) if states else bias.expand(len(step), -1)
+            step, from_state = step.to(exact), from_state.to(exact)
             reset, update = (step[:, : 2 * width] + from_state[:, : 2 * width]).sigmoid_().chunk(2, 1)
             recalled = from_state[:, 2 * width :]
             candidate = step[:, 2 * width :].addcmul(reset, recalled).tanh_()
@@ -49,10 +51,12 @@ class Recurrence(torch.autograd.Function):
             to_update = torch.ops.aten.sigmoid_backward(total * (previous - candidate), update)
             to_inputs.append(torch.cat([to_reset, to_update, to_candidate], 1).to(weight.dtype))
             to_states.append(torch.cat([to_reset, to_update, to_candidate * reset], 1).to(weight.dtype))
-            carried = kept + to_states[-1] @ weight
+            if len(to_states) < len(ctx.steps):
+                carried = kept + to_states[-1] @ weight
         to_state = torch.cat(to_states[::-1])
         previous = torch.cat([saved[0] for saved in ctx.steps]).to(weight.dtype)
-        return torch.cat(to_inputs[::-1]), to_state.T @ previous, to_state.sum(0), None
+        first = ctx.batch_sizes[0]
+        return torch.cat(to_inputs[::-1]), to_state[first:].T @ previous[first:], to_state.sum(0), None
 
 
 def run_gru(gru: nn.GRU, inputs: PackedSequence) -> PackedSequence:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tiny import picture
 
 from modeling_pdgh import PDGHForVQA
-from modeling_pdgh.losses_pdgh import contrast_loss, entropy_loss, redundancy_loss, separation_loss
+from modeling_pdgh.losses_pdgh import contrast_loss, cosines_between, entropy_loss, redundancy_loss, separation_loss
 from modeling_pdgh.margins_pdgh import adaptive_margins, answer_frequencies, cosines_with_margin
 from robust_vqa.backbones import build_updn
 from robust_vqa.backbones.layers_vqa import soft_cross_entropy
@@ -107,12 +107,18 @@ def test_separation(seed, answers, power):
     assert separation_loss(rows, power, 1e-4).item() == close(slow_separation(rows.tolist(), power, 1e-4))
 
 
-@given(seeds, st.integers(2, 7), st.booleans())
-def test_separation_has_the_gradient_of_its_formula(seed, answers, bf16):
-    rows = normal(seed, answers, 6).requires_grad_()
-    plain = (1 / (torch.pdist(rows / rows.norm(dim=-1, keepdim=True)).square() + 1e-4)).mean()
-    found, expected = (torch.autograd.grad(loss, rows)[0] for loss in (separation_loss(rows, 2, 1e-4, bf16), plain))
-    assert (found - expected).norm() <= (0.03 if bf16 else 1e-3) * expected.norm() + 1e-3 * bf16
+@given(seeds, st.integers(2, 7), st.sampled_from([(torch.float32, 1e-4), (torch.bfloat16, 0.03)]))
+def test_the_fast_products_give_the_plain_values_and_gradients(seed, answers, precision):
+    (dtype, tolerance), rows = precision, (2 + normal(seed, answers, 256)).requires_grad_()  # cosines near 0.8
+    units, probe = rows / rows.norm(dim=-1, keepdim=True), normal(seed + 1, 1, answers - 1)
+    pairs = [
+        (separation_loss(rows, 2, 1e-4, dtype), (1 / (torch.pdist(units).square() + 1e-4)).mean()),
+        ((cosines_between(rows[:1], rows[1:], dtype) * probe).sum(), (units[:1] @ units[1:].T * probe).sum()),
+    ]
+    for pair in pairs:
+        assert pair[0].item() == pytest.approx(pair[1].item(), rel=tolerance / 3, abs=1e-5)
+        found, expected = (torch.autograd.grad(value, rows, retain_graph=True)[0] for value in pair)
+        assert (found - expected).norm() <= tolerance * expected.norm()
 
 
 @given(seeds, st.integers(0, 5))
