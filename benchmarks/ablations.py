@@ -16,6 +16,7 @@ from statistics import mean, stdev
 from robust_vqa_cli.main import main as robust_vqa
 
 RECIPES = Path(__file__).parents[1] / "examples/recipes"
+CAPTIONER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 WITHOUT = {
     "QVP": ["--no_use_captions"],
     "OEC": ["--separation_weight=0", "--entropy_weight=0"],
@@ -34,7 +35,8 @@ MSCG_ROWS = {
 def table_rows(method: str, captions_file: str | None) -> dict[str, list[str]]:
     if method == "mscg":
         return {name: [str(RECIPES / "quickstart.yaml"), *flags] for name, flags in MSCG_ROWS.items()}
-    common = [str(RECIPES / "pdgh-slake-lb.yaml"), *([f"--captions_file={captions_file}"] if captions_file else [])]
+    captions = f"--captions_file={captions_file}" if captions_file else f"--captioner={CAPTIONER}"
+    common = [str(RECIPES / "pdgh-slake-lb.yaml"), captions]
     rows = {name: [flag for part in WITHOUT if part not in name for flag in WITHOUT[part]] for name in PDGH_ROWS}
     return {"Baseline": ["--dataset=slake-lb"]} | {name: common + flags for name, flags in rows.items()}
 
@@ -53,7 +55,7 @@ def main() -> None:
     )
     parser.add_argument("method", choices=["pdgh", "mscg"])
     parser.add_argument("--output_dir", type=Path, required=True)
-    parser.add_argument("--captions_file", help="Without it, the recipe's captioner writes them.")
+    parser.add_argument("--captions_file", help="Without it, SmolVLM-256M writes them.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--rows", nargs="+", help="Only these rows.")
     args, extra = parser.parse_known_args()
