@@ -1,6 +1,6 @@
 # PDGH on SLAKE-LB with the paper's losses, optimiser and head mix.
 # Add: --data_dir SLAKE_LB --image_dir SLAKE/imgs --output_dir OUT
-# For the prompt branch, also add --captioner. SmolVLM-256M's captions lowered answer-balanced validation accuracy.
+# For the prompt branch, also add --captioner; docs/results.md shows how much that changes.
 method: pdgh
 backbone: updn
 dataset: slake-lb
