@@ -2,7 +2,8 @@
 
     python benchmarks/zero_shot.py --dataset slake --data_dir SLAKE
 
-An untrained model often ends its answer with a full stop, so the score without one is given too. Prints one JSON object.
+An untrained model often ends its answer with a full stop, so the score without one is given too.
+Prints one JSON object.
 """
 
 import argparse
