@@ -19,7 +19,8 @@ class Recurrence(torch.autograd.Function):
     def forward(ctx: Any, from_inputs: Tensor, weight: Tensor, bias: Tensor, batch_sizes: list[int]) -> Tensor:
         width, exact = weight.shape[1], torch.promote_types(weight.dtype, torch.float32)
         state = from_inputs.new_zeros(batch_sizes[0], width, dtype=exact)
-        states, ctx.steps = [], []
+        states: list[Tensor] = []
+        ctx.steps = []
         for step in from_inputs.split(batch_sizes):
             previous = state[: len(step)]
             # The first step's state is 0, which spares a product here and two in the backward pass.
