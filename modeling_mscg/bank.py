@@ -13,6 +13,7 @@ from transformers import TrainerCallback
 from modeling_mscg.databases import RegionContext, WordContext, region_database, word_database
 from modeling_mscg.modeling_mscg import MAX_WORD_TOKENS, RetrievalAugmentedVQA
 from robust_vqa.backbones.label_embeddings import has_text_tower
+from robust_vqa.backbones.region_encoder import cell_boxes
 from robust_vqa.errors import InputError
 from robust_vqa.hub.answering import to_device, with_features
 from robust_vqa.training.images import IMAGES_PER_PASS
@@ -38,17 +39,11 @@ def passes(sources: Sequence[str], size: int) -> Iterator[tuple[list[str], Tenso
 
 def box_weights(boxes: Tensor, grids: Tensor, regions: int) -> Tensor:
     """How much of each box lies in each region of its grid: `[boxes, regions]`, each row summing to 1."""
-    rows, columns = grids[:, :1], grids[:, 1:]
-    cell = torch.arange(regions, device=boxes.device)
-
-    def overlap(low: Tensor, high: Tensor, place: Tensor, cells: Tensor) -> Tensor:
-        # A box with no extent, or past the edge, still falls into the nearest cell.
-        low = low.clamp(0, 1 - 1e-4)
-        high = high.clamp(max=1).maximum(low + 1e-4)
-        return (torch.minimum(high, (place + 1) / cells) - torch.maximum(low, place / cells)).clamp(min=0)
-
-    left, top, right, bottom = boxes[:, :, None].unbind(1)
-    areas = overlap(left, right, cell % columns, columns) * overlap(top, bottom, cell // columns, rows)
+    cells = cell_boxes(grids, regions)
+    # A box with no extent, or past the edge, still falls into the nearest cell.
+    low = boxes[:, None, :2].clamp(0, 1 - 1e-4)
+    high = boxes[:, None, 2:].clamp(max=1).maximum(low + 1e-4)
+    areas = (high.minimum(cells[..., 2:]) - low.maximum(cells[..., :2])).clamp(min=0).prod(-1)
     return areas / areas.sum(-1, keepdim=True)
 
 

@@ -62,9 +62,8 @@ def fresh_lxmert(config: CFRConfig) -> Any:
     if width > HEAD_SIZE and width % HEAD_SIZE:
         raise InputError(f"--hidden_size is {width}; CFR's must be a multiple of {HEAD_SIZE}.")
     sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": max(1, width // HEAD_SIZE)}
-    return LxmertModel(
-        LxmertConfig(vocab_size=1, **sizes, **lxmert_settings(config))
-    )  # CFR brings the word embeddings.
+    # CFR brings the word embeddings.
+    return LxmertModel(LxmertConfig(vocab_size=1, **sizes, **lxmert_settings(config)))
 
 
 def build_cfr(

@@ -85,7 +85,7 @@ def read_gqa(index: Path, skip: Container[str]) -> Regions:
         raise InputError(f"{place} is not as GQA publishes its object features: {error!r}.") from error
 
 
-def read_feature_files(source: Path, files: list[Path], skip: Container[str] = ()) -> Regions:
+def read_feature_files(source: Path, files: list[Path], skip: Container[str]) -> Regions:
     """Yield each image's name and regions, without decoding those in `skip`."""
     for path in files:
         if path.name == GQA_INDEX:

@@ -150,12 +150,13 @@ def compute_features(
             with torch.autocast(model.device.type, torch.bfloat16, enabled=autocast):
                 grids = model.extract_image_features(to_device(inputs, model))
             for image_id, grid in zip(batch, grids, strict=True):
-                if not grid.isfinite().all():
-                    raise pictures.fault(image_id, f"its image features overflow {grid.dtype}. {PRECISION_REMEDY}")
-                grid = grid.to("cpu", torch.bfloat16 if grid.dtype == torch.bfloat16 else torch.float16, copy=True)
-                if not grid.isfinite().all():
+                stored = grid.to("cpu", torch.bfloat16 if grid.dtype == torch.bfloat16 else torch.float16, copy=True)
+                if stored.isfinite().all():
+                    yield stored.contiguous()
+                elif grid.isfinite().all():
                     raise pictures.fault(image_id, "its image features do not fit 16 bits. Pass --no_feature_cache.")
-                yield grid.contiguous()
+                else:
+                    raise pictures.fault(image_id, f"its image features overflow {grid.dtype}. {PRECISION_REMEDY}")
 
 
 def fill_store(
