@@ -65,3 +65,6 @@ def main(argv: list[str]) -> None:
         logger.info(f"Saved the model and its results in {folder}.")
         headline = ("accuracy", "balanced_accuracy")
         print_scores({f"{split}_{name}": scores[split][name] for split in scores for name in headline}, as_json=False)
+    # A process that exits with its group still open can abort, and the launcher then kills the one that is writing.
+    trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.end_training()
