@@ -11,7 +11,7 @@ quickstart: $(VENV)/.installed
 	$(BIN)/robust-vqa ask --model $(RUN) "$$($(BIN)/python -c '$(PICTURE)')" "How many objects are there?"
 
 test: $(VENV)/.installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -2,22 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from datasets import Dataset
 from torch import Tensor
 from transformers import TrainerCallback
 
-from modeling_mscg.databases import RegionContext, WordContext, region_database, word_database
+from modeling_mscg.alignment_mscg import area, intersection
+from modeling_mscg.databases import build_databases
+from modeling_mscg.labelled_boxes import BoxCollator
 from modeling_mscg.modeling_mscg import MAX_WORD_TOKENS, RetrievalAugmentedVQA
-from robust_vqa.backbones.label_embeddings import has_text_tower
 from robust_vqa.backbones.region_encoder import cell_boxes
 from robust_vqa.errors import InputError
 from robust_vqa.hub.answering import to_device, with_features
 from robust_vqa.training.images import IMAGES_PER_PASS
-from robust_vqa.training.labelling import label_pictures
 from robust_vqa.training.prediction import evaluating
 from robust_vqa.training.trainer import VQATrainer
 
@@ -37,6 +36,13 @@ def passes(sources: Sequence[str], size: int) -> Iterator[tuple[list[str], Tenso
         yield distinct[start : start + size], rows, source_of[rows] - start
 
 
+def word_weights(inputs: Mapping[str, Tensor], sources: Tensor, spans: Sequence[tuple[int, int]]) -> Tensor:
+    """Equal weights on the tokens of each word, given its question and its range of characters: `[words, tokens]`."""
+    start, end = torch.tensor(spans)[:, :, None].unbind(1)
+    in_word = (inputs["span_starts"][sources] < end) & (inputs["span_ends"][sources] > start)
+    return in_word / in_word.sum(-1, keepdim=True).clamp(min=1)
+
+
 def box_weights(boxes: Tensor, grids: Tensor, regions: int) -> Tensor:
     """How much of each box lies in each region of its grid: `[boxes, regions]`, each row summing to 1."""
     cells = cell_boxes(grids, regions)
@@ -49,12 +55,8 @@ def box_weights(boxes: Tensor, grids: Tensor, regions: int) -> Tensor:
 
 def detection_weights(boxes: Tensor, detections: Tensor) -> Tensor:
     """The same for a detector's regions, `[boxes, regions, 4]`: by intersection over union, else all alike."""
-
-    def area(corners: Tensor) -> Tensor:
-        return (corners[..., 2:] - corners[..., :2]).clamp(min=0).prod(-1)
-
     boxes = boxes[:, None]
-    shared = area(torch.cat([boxes.maximum(detections)[..., :2], boxes.minimum(detections)[..., 2:]], -1))
+    shared = intersection(boxes, detections)
     weights = shared / (area(boxes) + area(detections) - shared).clamp(min=1e-12) + 1e-9 * detections.any(-1)
     return weights / weights.sum(-1, keepdim=True).clamp(min=1e-30)
 
@@ -75,20 +77,17 @@ class BankRefreshCallback(TrainerCallback):
             raise InputError("The model has no bank to refresh: pass `RetrievalAugmentedVQA.wrap(model)`.")
         self.trainer, self.model = trainer, found[0]
         config, args, questions = self.model.config, trainer.args, trainer.train_dataset
-        self.words: list[WordContext] = []
-        self.regions: list[RegionContext] = []
-        if config.word_weight:
-            size = 1 if self.model.has_adapters else config.word_contexts
-            self.words = word_database(questions, size, config.primitives, args.seed)
-            if not self.words:
-                raise InputError("The training questions have no English content words. Pass --word_weight 0.")
-        if config.region_weight:
-            self.regions = region_database(questions, trainer.data.images, config.region_contexts, args.seed)
-            if not self.regions:
-                self.regions = region_database(questions, self.label_from_pixels(), config.region_contexts, args.seed)
+        labelling = {"device": self.model.device, "cache": args.feature_cache, "bf16": bool(args.bf16)}
+        self.words, self.regions, images = build_databases(config, trainer.data, args.seed, **labelling)
+        if config.alignment_weight:
+            trainer.data_collator = BoxCollator(trainer.data_collator, questions, images, trainer.processing_class)
         self.word_passes = list(self.plan_word_passes())
         self.region_passes = list(passes([context.image_id for context in self.regions], IMAGES_PER_PASS))
         self.model.allocate_banks(len(self.words), len(self.regions), self.model.device)
+        for inputs, rows, asked, weights in self.word_passes if self.model.has_adapters else ():
+            ids = inputs["input_ids"][asked].masked_fill(weights == 0, -1)
+            ids = torch.nn.functional.pad(ids, (0, MAX_WORD_TOKENS), value=-1).topk(MAX_WORD_TOKENS).values
+            self.model.word_token_ids[rows] = ids.to(self.model.device)
 
         sources = len({context.question for context in self.words}) + len({c.image_id for c in self.regions})
         per_step = args.per_device_train_batch_size * args.gradient_accumulation_steps
@@ -99,37 +98,24 @@ class BankRefreshCallback(TrainerCallback):
         )
         self.refresh()
 
-    def label_from_pixels(self) -> Dataset:
-        """Label the training pictures, with the backbone's own encoder and cached features where it can."""
-        config, args, encoder = self.model.config, self.trainer.args, {}
-        backbone = config.innermost
-        if config.label_model:
-            encoder = {"vision_encoder": config.label_model}
-        elif getattr(backbone, "vision_encoder_config", None) and has_text_tower(backbone.vision_encoder):
-            encoder = {name: getattr(backbone, name) for name in ("vision_encoder", "image_size", "grid_size")}
-        settings = {"device": self.model.device, "cache": args.feature_cache, "bf16": bool(args.bf16)}
-        return label_pictures(self.trainer.data, **settings, **encoder)
-
     def plan_word_passes(self) -> Iterator[tuple[dict[str, Tensor], Tensor, Tensor, Tensor]]:
         """Tokenize the database once: each pass's inputs, its entries' rows and questions, and their tokens."""
         for questions, rows, sources in passes([context.question for context in self.words], QUESTIONS_PER_PASS):
             inputs = self.trainer.processing_class.encode_questions(questions, return_spans=True)
-            start, end = torch.tensor([self.words[row][2:] for row in rows.tolist()])[:, :, None].unbind(1)
-            in_word = (inputs.pop("span_starts")[sources] < end) & (inputs.pop("span_ends")[sources] > start)
-            yield inputs, rows, sources, in_word
+            yield inputs, rows, sources, word_weights(inputs, sources, [self.words[row][2:] for row in rows.tolist()])
 
     def refresh(self) -> None:
-        model, device = self.model, self.model.device
-        with evaluating(model), self.trainer.accelerator.autocast():
-            for inputs, rows, sources, in_word in self.word_passes:
-                weights = in_word / in_word.sum(-1, keepdim=True).clamp(min=1)
+        """Each process encodes a share into an empty bank, and the banks are summed, so that all hold the same."""
+        model, device, args = self.model, self.model.device, self.trainer.args
+        share = slice(args.process_index, None, args.world_size)
+        tables = [*model.word_bank.buffers(), *model.region_bank.buffers()]
+        with evaluating(self.trainer.model), self.trainer.accelerator.autocast():
+            for table in tables:
+                table.zero_()
+            for inputs, rows, sources, weights in self.word_passes[share]:
                 words = model.encode_words(to_device(inputs, model))
                 model.word_bank.write(rows, pool(words, sources.to(device), weights.to(device)))
-                if model.has_adapters:
-                    ids = inputs["input_ids"][sources].masked_fill(~in_word, -1)
-                    ids = torch.nn.functional.pad(ids, (0, MAX_WORD_TOKENS), value=-1).topk(MAX_WORD_TOKENS).values
-                    model.word_token_ids[rows] = ids.to(device)
-            for image_ids, rows, sources in self.region_passes:
+            for image_ids, rows, sources in self.region_passes[share]:
                 inputs = with_features(model, self.trainer.train_images.batch(image_ids))
                 regions, sources = model.encode_regions(inputs), sources.to(device)
                 boxes = torch.tensor([self.regions[row].box for row in rows.tolist()], device=device)
@@ -138,6 +124,8 @@ class BankRefreshCallback(TrainerCallback):
                 else:
                     weights = box_weights(boxes, inputs["image_grid"][sources], regions.shape[1])
                 model.region_bank.write(rows, pool(regions, sources, weights))
+            for table in tables if args.world_size > 1 else ():
+                torch.distributed.all_reduce(table)
             self.record_cross_modal_match()
 
     def record_cross_modal_match(self) -> None:
@@ -155,6 +143,10 @@ class BankRefreshCallback(TrainerCallback):
             for neighbour in found
         ]
         self.trainer.record({"cross_modal_match": torch.tensor(sum(matches) / len(matches), device=model.device)})
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if args.world_size > 1 and not state.global_step:  # Only now do all processes have the same weights.
+            self.refresh()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # Before this step's checkpoint is written, so that a resumed run goes on with the same bank.

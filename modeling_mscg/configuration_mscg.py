@@ -7,6 +7,11 @@ class MSCGConfig(WrapperConfig):
     """Retrieval-augmented training (Li et al., IJCAI 2025). A weight of 0 switches a database off."""
 
     model_type = "mscg"
+    title = "MSCG"
+    citation = (
+        'Li, Ye, Li, Wu and Jia, "Multi-Sourced Compositional Generalization in Visual Question Answering", IJCAI 2025.'
+    )
+    caveat = "If it retrieves when answering, it holds a bank of vectors derived from training questions and pictures."
 
     word_weight: float = option(0.6, "wq, the weight of retrieved words.", low=0)
     region_weight: float = option(0.4, "wv, the weight of retrieved regions.", low=0)
@@ -23,6 +28,10 @@ class MSCGConfig(WrapperConfig):
     )
     retrieve_at_inference: bool = option(True, "Retrieve when answering too, and not in training alone.")
     keep_feature_length: bool = option(False, "Scale each feature back to its length before retrieval.")
+    alignment_weight: float = option(
+        0.0, "Beyond the paper: weight of a loss that draws regions to the words of their labels.", low=0
+    )
+    alignment_temperature: float = option(0.1, "Temperature of that loss.", low=1e-6)
     adapter_size: int = option(64, "Bottleneck of the residual adapters that a VLM's frozen features get.", low=1)
 
     # The bank's size follows from the training data.

@@ -1,6 +1,7 @@
 """MSCG around any backbone: each word and region is pulled towards similar ones from the training data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from modeling_mscg.alignment_mscg import alignment_loss, label_targets
 from modeling_mscg.configuration_mscg import MSCGConfig
 from modeling_mscg.retrieval_mscg import VectorBank
 from robust_vqa.backbones.modeling_vqa import Encoded, VQABackbone, VQAOutput, VQAWrapper
+from robust_vqa.backbones.region_encoder import cell_boxes
 from robust_vqa.errors import InputError
 
 # Sub-words remembered for each word in the bank.
@@ -66,6 +69,21 @@ class RetrievalAugmentedVQA(VQAWrapper):
         if self.has_adapters:
             self.register_buffer("word_token_ids", torch.full((words, MAX_WORD_TOKENS), -1, device=device))
 
+    @contextmanager
+    def inference_state(self) -> Iterator[None]:
+        """The bank derives from training data, so it is left out unless answering retrieves from it."""
+        kept = {
+            name: getattr(self, name) for name in ("word_bank", "region_bank", "word_token_ids") if hasattr(self, name)
+        }
+        if not self.config.retrieve_at_inference:
+            self.allocate_banks(0, 0)
+        try:
+            yield
+        finally:
+            for name, value in kept.items():
+                setattr(self, name, value)
+            self.config.word_bank_size, self.config.region_bank_size = len(self.word_bank), len(self.region_bank)
+
     def encode_words(self, inputs: Mapping[str, Any]) -> Tensor:
         words = self.backbone.encode_words(inputs)
         if not self.has_adapters:
@@ -78,6 +96,8 @@ class RetrievalAugmentedVQA(VQAWrapper):
 
     def encode(self, inputs: Mapping[str, Any]) -> Encoded:
         encoded, config = super().encode(inputs), self.config
+        if config.alignment_weight and "primitive_boxes" in inputs:
+            encoded.loss_terms["alignment"] = config.alignment_weight * self.alignment(encoded)
         if not (config.word_weight or config.region_weight) or not (self.training or config.retrieve_at_inference):
             return encoded
         words, regions = encoded.words[encoded.word_mask], encoded.regions[encoded.region_mask]
@@ -91,6 +111,20 @@ class RetrievalAugmentedVQA(VQAWrapper):
             regions=encoded.regions.index_put((encoded.region_mask,), augmented[len(words) :].to(regions.dtype)),
             statistics={"word_shift": shift[: len(words)].mean(), "region_shift": shift[len(words) :].mean()},
         )
+
+    def alignment(self, encoded: Encoded) -> Tensor:
+        """The alignment loss, from the inputs that `BoxCollator` adds. A label is read as if it were a question."""
+        inputs = encoded.inputs
+        labels = {name: inputs[f"primitive_{name}"] for name in ("input_ids", "attention_mask", "word_mask")}
+        words = (self.encode_words(labels) * labels["word_mask"][..., None]).sum(1)
+        if self.config.innermost.precomputed:
+            region_boxes = inputs["image_features"][..., -4:].float()
+        else:
+            region_boxes = cell_boxes(inputs["image_grid"], encoded.regions.shape[1])
+        boxes = (inputs[f"primitive_{name}"] for name in ("boxes", "images", "index"))
+        targets = label_targets(region_boxes, *boxes, label_count=len(words)) * encoded.region_mask[..., None]  # type: ignore[misc]
+        losses = alignment_loss(encoded.regions, words, targets, self.config.alignment_temperature)
+        return (losses * inputs["question_shares"]).sum()
 
     def aggregate(self, features: Tensor, token_ids: Tensor) -> Tensor:
         """Apply the formula to `[features, width]`, of which the first are the words with these `token_ids`."""

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from robust_vqa.data.readers.arrow import atomic_path
+from robust_vqa.data.readers.nesting import require_shallow
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
+from robust_vqa.limits import MAX_TEXT_CHARACTERS, too_long
 from robust_vqa.training.targets import iterate_columns
 
 logger = logging.getLogger(__name__)
@@ -29,18 +31,20 @@ def write_captions(path: Path, records: Records, settings: Mapping[str, Any]) ->
 def read_captions(path: Path) -> Records:
     remedy = "Give a file that `robust-vqa caption` wrote, or put your own captions in a `caption` column."
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(require_shallow(path.read_text(encoding="utf-8-sig"), "it"))
         newer = int(content["format_version"]) > CAPTIONS_VERSION
         records = [] if newer else [{name: record[name] for name in FIELDS} for record in content["captions"]]
     except KeyError as error:
         raise InputError(f"--captions_file {path} lacks an entry named {error}. {remedy}") from error
-    except (OSError, RecursionError, TypeError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise InputError(f"--captions_file {path} cannot be read: {error}. {remedy}") from error
     if newer:
         raise InputError(f"{path} has format version {content['format_version']}. Upgrade robust-vqa to read it.")
     for record in records:
         if not isinstance(record["caption"], str | None):
             raise InputError(f"{path}: the caption of question {record['question_id']} is not text.")
+        if (length := len(record["caption"] or "")) > MAX_TEXT_CHARACTERS:
+            raise InputError(too_long(f"{path}: the caption of question {record['question_id']}", length))
     return records
 
 

@@ -91,10 +91,9 @@ def caption_training_split(data: VQAData, settings: CaptionSettings) -> list[dic
     rows = list(iterate_columns(data.splits["train"], *columns))
     captioner = Captioner(settings)
     pictures = Pictures(data, ["train"], captioner.processor)
-    digests = {image_id: pictures.digest(image_id) for image_id in pictures.paths}
-    keywords = extract_keywords([question for _, _, question in rows], settings.keyword_model)
-    # Rounding could rank a fifth keyword differently from one device to the next.
-    (keywords,) = gather_object([keywords] if PartialState().is_main_process else [])
+    digests, state = pictures.digests, PartialState()
+    own_questions = list(dict.fromkeys(question for _, _, question in rows))[state.process_index :: state.num_processes]
+    keywords = dict(gather_object(list(extract_keywords(own_questions, settings.keyword_model).items())))
     requests = [(digests[image_id], keywords[question]) for _, image_id, question in rows]
     distinct, images = list(dict.fromkeys(requests)), {digest: image_id for image_id, digest in digests.items()}
     logger.info(f"{len(rows):,} questions need {len(distinct):,} captions, of {len(images):,} pictures.")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from modeling_pdgh.configuration_pdgh import PDGHConfig
+from modeling_pdgh.gathering_pdgh import gather_rows
 from modeling_pdgh.losses_pdgh import contrast_loss, cosines_between, entropy_loss, redundancy_loss, separation_loss
 from modeling_pdgh.margins_pdgh import adaptive_margins, cosines_with_margin
 from robust_vqa.backbones.configuration_vqa import answer_list_fields
@@ -16,12 +17,21 @@ from robust_vqa.backbones.modeling_vqa import Encoded, VQABackbone, VQAOutput, V
 from robust_vqa.errors import InputError
 
 
+def product_dtype(logits: Tensor) -> torch.dtype:
+    return torch.bfloat16 if logits.dtype == torch.bfloat16 else torch.float32
+
+
+def mix_heads(probabilities: Tensor, mix: float) -> Tensor:
+    return torch.lerp(probabilities[:, 0], probabilities[:, 1], float(mix)).clamp(min=1e-30).log()
+
+
 class PDGHForVQA(VQAWrapper):
     """Its `logits` are the logarithms of the two heads' mixed probabilities.
 
-    Training takes three more inputs, all optional. `answer_frequencies`, `[questions, answers]`, is the prior of each
+    Training takes four more inputs, all optional. `answer_frequencies`, `[questions, answers]`, is the prior of each
     question's type, and `training_progress` runs from 0 to 1; both set the margins. `captioned_rows` lists the rows
-    that have a caption: their prompts follow the questions in the batch, as further rows.
+    that have a caption: their prompts follow the questions in the batch, as further rows. With
+    `across_processes`, the terms that compare rows see every process's.
     """
 
     config_class = PDGHConfig
@@ -53,25 +63,29 @@ class PDGHForVQA(VQAWrapper):
     def encode(self, inputs: Mapping[str, Any]) -> Encoded:
         return self.backbone.encode(inputs)
 
-    def fuse(self, encoded: Encoded) -> VQAOutput:
-        joint = self.backbone.fuse(encoded).joint.to(self.answer_directions.dtype)
+    def heads(self, joint: Tensor) -> tuple[Tensor, Tensor]:
+        """The MLP's logits, in the precision of the pass, and the cosines."""
         mlp_logits = self.mlp_head(joint)
-        dtype = torch.bfloat16 if mlp_logits.dtype == torch.bfloat16 else torch.float32
-        mlp_logits = mlp_logits.float()
         with torch.autocast(joint.device.type, enabled=False):
-            cosines = cosines_between(joint, self.answer_directions, dtype)
+            return mlp_logits, cosines_between(joint, self.answer_directions, product_dtype(mlp_logits))
+
+    def head_probabilities(self, mlp_logits: Tensor, cosines: Tensor) -> Tensor:
+        """`[questions, 2, answers]`, the MLP's first. At unit length neither head can drown the other."""
+        from_mlp = F.normalize(mlp_logits.float(), dim=-1) / self.config.mlp_temperature
+        return torch.stack([from_mlp, F.normalize(cosines, dim=-1)], 1).softmax(-1)
+
+    def fuse(self, encoded: Encoded) -> VQAOutput:
+        inner = self.backbone.fuse(encoded)
+        joint = inner.joint.to(self.answer_directions.dtype)
+        mlp_logits, cosines = self.heads(joint)
+        asked = slice(len(joint) - len(encoded.inputs.get("captioned_rows", ())))
+        with torch.autocast(joint.device.type, enabled=False):
             terms = None
             if encoded.inputs.get("labels") is not None:
-                terms = self.loss_terms(joint, mlp_logits, cosines, encoded.inputs, dtype)
-            questions = len(joint) - len(encoded.inputs.get("captioned_rows", ()))
-            logits = self.mix_heads(mlp_logits[:questions], cosines[:questions])
-        return VQAOutput(logits=logits, joint=joint[:questions], loss_terms=terms)
-
-    def mix_heads(self, mlp_logits: Tensor, cosines: Tensor) -> Tensor:
-        # At unit length neither head can drown the other.
-        from_cosines = F.normalize(cosines, dim=-1).softmax(-1)
-        from_mlp = (F.normalize(mlp_logits, dim=-1) / self.config.mlp_temperature).softmax(-1)
-        return torch.lerp(from_mlp, from_cosines, float(self.config.head_mix)).clamp(min=1e-30).log()
+                terms = self.loss_terms(joint, mlp_logits.float(), cosines, encoded.inputs, product_dtype(mlp_logits))
+            logits = mix_heads(self.head_probabilities(mlp_logits[asked], cosines[asked]), self.config.head_mix or 0)
+        attention = None if inner.attention is None else inner.attention[asked]
+        return VQAOutput(logits=logits, joint=joint[asked], loss_terms=terms, attention=attention)
 
     def margin_logits(self, cosines: Tensor, mlp_logits: Tensor, rows: Tensor, inputs: Mapping[str, Any]) -> Tensor:
         config = self.config
@@ -101,8 +115,12 @@ class PDGHForVQA(VQAWrapper):
         captioned = inputs.get("captioned_rows", labels.new_empty(0))
         rows = torch.cat([torch.arange(count, device=labels.device), captioned])
         heads = {"margin": self.margin_logits(cosines, mlp_logits, rows, inputs), "mlp": mlp_logits}
+        if config.prior_weight and "answer_frequencies" in inputs:
+            log_prior = (inputs["answer_frequencies"][rows] + config.prior_floor).log()
+            heads["mlp"] = mlp_logits + config.prior_weight * log_prior
         terms = {name: soft_cross_entropy(logits[:count], labels, scores) for name, logits in heads.items()}
 
+        whole_batch: Any = gather_rows if inputs.get("across_processes") else lambda *tensors: tensors
         plain = prompted = joint[:count]
         if "captioned_rows" in inputs:
             # Weighted by the share of rows with a caption, so a caption counts as much as a question.
@@ -112,7 +130,7 @@ class PDGHForVQA(VQAWrapper):
                 terms["prompt"] = sum(losses, terms["prompt"]) * len(captioned) / count
             prompted = plain.index_copy(0, captioned, joint[count:])
             if config.entropy_weight:
-                terms["entropy"] = config.entropy_weight * entropy_loss(plain[captioned], joint[count:])
+                terms["entropy"] = config.entropy_weight * entropy_loss(*whole_batch(plain[captioned], joint[count:]))
         if config.separation_weight:
             energy = separation_loss(self.answer_directions, config.separation_power, config.separation_epsilon, dtype)
             terms["separation"] = config.separation_weight * energy
@@ -121,9 +139,12 @@ class PDGHForVQA(VQAWrapper):
         known = best_scores > 0  # Not so where every reference is outside the answer list.
         answers, plain, prompted = labels.gather(-1, best[:, None])[known, 0], plain[known], prompted[known]
         if config.contrast_weight:
-            contrast = contrast_loss(plain, prompted, answers, config.contrast_temperature, dtype)
+            anchors, others, truths = whole_batch(plain, prompted, answers)
+            contrast = contrast_loss(anchors, others, truths, config.contrast_temperature, dtype)
             terms["contrast"] = config.contrast_weight * contrast
         if config.redundancy_weight:
-            projected = self.joint_projector(plain), self.answer_projector(answers)
-            terms["redundancy"] = config.redundancy_weight * redundancy_loss(*projected, config.redundancy_lambda)
+            projected, embedded = whole_batch(self.joint_projector(plain), self.answer_projector(answers))
+            terms["redundancy"] = config.redundancy_weight * redundancy_loss(
+                projected, embedded, config.redundancy_lambda
+            )
         return terms

@@ -14,12 +14,14 @@ from modeling_pdgh.caption_files import read_captions, with_captions
 from modeling_pdgh.captioner import CaptionSettings
 from modeling_pdgh.captioning import caption_training_split
 from modeling_pdgh.configuration_pdgh import PDGHConfig
+from modeling_pdgh.head_mix import calibrate_mixes, choose_head_mix
 from modeling_pdgh.margins_pdgh import answer_frequencies
 from modeling_pdgh.modeling_pdgh import PDGHForVQA
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.training.arguments import VQATrainingArguments
 from robust_vqa.training.collator import Rows, VQACollator
+from robust_vqa.training.prediction import Predictor
 from robust_vqa.training.targets import SoftTargets, iterate_columns
 from robust_vqa.training.trainer import VQATrainer
 
@@ -83,16 +85,22 @@ class PDGHTrainer(VQATrainer):
             raise InputError("PDGHTrainer needs a PDGHForVQA: pass `PDGHForVQA.wrap(model)`.")
         super().__init__(model, args, add_captions(data, model.config), *more, **kwargs)
         assert isinstance(self.targets, SoftTargets)
+        self.chooses_head_mix = model.config.head_mix is None
         use_captions = model.config.use_captions and "caption" in self.train_dataset.column_names
         if model.config.use_captions and not use_captions:
             logger.info("The training data has no captions, so PDGH runs without its prompt branch: see --captioner.")
         priors = AnswerPriors(self.train_dataset, self.targets, model.config)
-        self.data_collator: Any = PDGHCollator(self.data_collator, priors, use_captions)
+        self.data_collator = PDGHCollator(self.data_collator, priors, use_captions)
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         progress = self.state.global_step / max(1, self.state.max_steps)
-        loss, outputs = super().compute_loss(model, inputs | {"training_progress": progress}, return_outputs=True)
-        self.record(outputs.get("statistics") or {})  # of a method inside this one
-        return (loss, outputs) if return_outputs else loss
+        inputs = inputs | {"training_progress": progress, "across_processes": self.args.world_size > 1}
+        return super().compute_loss(model, inputs, return_outputs)
+
+    def calibrate(self, predictor: Predictor, questions: Dataset) -> None:
+        assert isinstance(self.targets, SoftTargets)
+        if self.chooses_head_mix:
+            self.model.config.head_mix = choose_head_mix(predictor, questions, self.data.metric)
+        calibrate_mixes(predictor, questions, self.targets)

@@ -5,6 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 # A shard is written when it reaches either limit, which bounds what an interruption loses.
 SHARD_BYTES = 256 * 2**20
 SHARD_SECONDS = 30
+# A part-written shard as old as this belongs to no living process.
+ABANDONED_SECONDS = 24 * 3600
 
 
 def weights_digest(module: nn.Module) -> str:
@@ -38,6 +41,10 @@ class FeatureStore:
         self.shard_of: dict[str, Path] = {}
         self.open_shards: dict[Path, Any] = {}
         folder.mkdir(parents=True, exist_ok=True)
+        for partial in folder.glob("*.partial"):
+            with suppress(FileNotFoundError):  # Another run has just finished it.
+                if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
+                    partial.unlink()
         self.rescan()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -64,18 +71,20 @@ class FeatureStore:
         for path in sorted(set(self.folder.glob("*.safetensors")) - set(self.open_shards)):
             try:
                 self.shard_of.update(dict.fromkeys(self.open_shard(path).keys(), path))
-            except SafetensorError:
+            except (SafetensorError, FileNotFoundError):  # Another run may have found the damage first.
                 logger.warning(f"{path} is damaged. Its features will be computed again.")
                 path.unlink(missing_ok=True)
 
-    def add(self, items: Iterable[tuple[str, Tensor]]) -> None:
+    def add(self, items: Iterable[tuple[str, Tensor]], together: int = 1) -> None:
+        """Store the items. A shard ends only after a multiple of `together` of them."""
         pending: dict[str, Tensor] = {}
         size, started = 0, time.monotonic()
         try:
             for key, tensor in items:
                 pending[key] = tensor
                 size += tensor.nbytes
-                if size >= SHARD_BYTES or time.monotonic() - started >= SHARD_SECONDS:
+                due = size >= SHARD_BYTES or time.monotonic() - started >= SHARD_SECONDS
+                if due and len(pending) % together == 0:
                     full, pending, size, started = pending, {}, 0, time.monotonic()
                     self.write_shard(full)
         finally:

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from robust_vqa.data.pictures import open_picture
-from robust_vqa_cli.saved_model import add_model_arguments, load_model, positive
+from robust_vqa_cli.saved_model import add_model_arguments, load_named_model, positive
 
 
 def main(argv: list[str]) -> None:
@@ -17,7 +17,7 @@ def main(argv: list[str]) -> None:
     args = parser.parse_intermixed_args(argv)
 
     picture = args.image if args.image.lower().endswith(".npz") else open_picture(args.image)
-    model, processor = load_model(args.model, args.load_in_4bit)
+    model, processor = load_named_model(args)
     from robust_vqa.hub.answering import ask
 
     replies = zip(args.questions, ask(model, processor, picture, args.questions, args.top_k), strict=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from robust_vqa.data.arguments import DataArguments, add_data_arguments
 from robust_vqa.errors import InputError
 from robust_vqa_cli.output import prepare_folder, print_scores
-from robust_vqa_cli.saved_model import add_model_arguments, load_model, positive
+from robust_vqa_cli.saved_model import add_model_arguments, load_named_model, positive
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def main(argv: list[str]) -> None:
         raise InputError(f"{target} already exists. Remove it, or name another file with --predictions.")
     if target:
         prepare_folder(target.parent, "--predictions")
-    model, processor = load_model(args.model, args.load_in_4bit)
+    model, processor = load_named_model(args)
 
     from accelerate import PartialState
 
@@ -51,7 +51,10 @@ def main(argv: list[str]) -> None:
 
     images = open_images(model, processor, data, [split], cache=not args.no_feature_cache)
     predictions = predict_split(model, processor, data, split, args.batch_size, images)
-    if not PartialState().is_main_process:
+    state = PartialState()
+    is_main = state.is_main_process
+    state.destroy_process_group()
+    if not is_main:
         return
     if target:
         write_predictions(target, data, split, predictions)

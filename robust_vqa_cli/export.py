@@ -4,8 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from robust_vqa.errors import InputError
-from robust_vqa_cli.output import prepare_folder
+from robust_vqa_cli.output import prepare_empty_folder
 from robust_vqa_cli.saved_model import load_model
 
 logger = logging.getLogger(__name__)
@@ -17,9 +16,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output_dir", required=True, type=Path, help="A new or empty folder.")
     parser.add_argument("--merge", action="store_true", help="Write a whole merged model, not a PEFT adapter.")
     args = parser.parse_args(argv)
-    if args.output_dir.exists() and (args.output_dir.is_file() or any(args.output_dir.iterdir())):
-        raise InputError(f"{args.output_dir} is not empty. Choose another --output_dir.")
-    prepare_folder(args.output_dir, "--output_dir")
+    prepare_empty_folder(args.output_dir, "--output_dir")
 
     # Merging into 4-bit weights would round most of the update away.
     model, processor = load_model(args.model, load_in_4bit=False)

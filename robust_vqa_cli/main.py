@@ -1,6 +1,7 @@
 """Dispatch to a command, importing only that one so that `--help` and `score` start without torch."""
 
 import argparse
+import errno
 import importlib
 import logging
 import sys
@@ -14,6 +15,9 @@ COMMANDS = {
     "score": "score any model's predictions",
     "caption": "write question-guided captions of the training pictures, for PDGH",
     "split": "build a compositional, changing-priors or out-of-distribution split",
+    "compare": "train a baseline and methods alike, and report whether the methods helped",
+    "app": "try saved models in a browser, or export that as a Space",
+    "push": "upload a saved model to the Hub",
     "export": "write a fine-tuned vision-language model as a PEFT adapter or a merged model",
 }
 
@@ -33,3 +37,8 @@ def main(argv: list[str] | None = None) -> None:
         importlib.import_module(f"robust_vqa_cli.{command}").main(argv[1:])
     except InputError as error:
         parser.exit(2, f"robust-vqa {command}: error: {error}\n")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        remedy = "Free some space in the output folder and under ROBUST_VQA_CACHE, then repeat the command."
+        parser.exit(2, f"robust-vqa {command}: error: A file cannot be written: {error}. {remedy}\n")

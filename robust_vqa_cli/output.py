@@ -18,6 +18,12 @@ def prepare_folder(folder: Path, flag: str) -> None:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another {flag}.") from error
 
 
+def prepare_empty_folder(folder: Path, flag: str) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Choose another {flag}.")
+    prepare_folder(folder, flag)
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.2f}"

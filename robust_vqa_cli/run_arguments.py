@@ -4,6 +4,7 @@ import argparse
 import json
 import types
 import typing
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from robust_vqa.training import VQATrainingArguments
 from robust_vqa.training.arguments import VLM_TRAINING_DEFAULTS
 from robust_vqa.training.targets import MAX_ANSWERS
 from robust_vqa_cli.recipes import read_recipe
+from robust_vqa_cli.saved_model import load_config
 
 BACKBONES: dict[str, type[VQAConfig]] = {"updn": UpDnConfig, "cfr": CFRConfig, "vlm": VLMConfig}
 METHODS: dict[str, type[VQAConfig]] = {"mscg": MSCGConfig, "pdgh": PDGHConfig}
@@ -35,6 +37,9 @@ class RunArguments:
     backbone: str = field(default="updn", metadata={"help": "The model to train.", "choices": list(BACKBONES)})
     max_answers: int = field(
         default=MAX_ANSWERS, metadata={"help": "The most answers that a model with an answer list can give."}
+    )
+    init_from: str | None = field(
+        default=None, metadata={"help": "Start from this saved model, and add the new data's answers to its own."}
     )
     overwrite_output_dir: bool = field(
         default=False, metadata={"help": "Replace the run that --output_dir already holds."}
@@ -107,10 +112,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
 
-def parse_arguments(argv: list[str]) -> Arguments:
+def parse_arguments(argv: list[str], spare: Collection[str] = ()) -> Arguments:
+    """Options of the methods in `spare` are dropped, and not refused, if the run does not use them."""
     if argv and not argv[0].startswith("-"):
         argv = read_recipe(Path(argv[0])) + argv[1:]
     parser = build_parser()
+    if init_from := parser.parse_args(argv).init_from:
+        backbone, *methods = (part.model_type for part in reversed(load_config(init_from, "init_from").parts))
+        parser.set_defaults(backbone=backbone, method="+".join(methods) or "none")
     if parser.parse_args(argv).backbone == "vlm":
         parser.set_defaults(**VLM_TRAINING_DEFAULTS)
     namespace = parser.parse_args(argv)
@@ -122,6 +131,14 @@ def parse_arguments(argv: list[str]) -> Arguments:
     run, data = build(RunArguments), DataArguments.from_namespace(namespace)
     if not namespace.output_dir:
         raise InputError("Say where the model goes, with --output_dir.")
+    if init_from and run.backbone != backbone:
+        raise InputError(f"--init_from {init_from} has the {backbone} backbone, which stays. Drop --backbone.")
+    if (
+        init_from
+        and Path(init_from).resolve().is_relative_to(Path(namespace.output_dir).resolve())
+        and Path(init_from).exists()
+    ):
+        raise InputError("This run would write over the model that it starts from. Choose another --output_dir.")
     if run.max_answers < 1:
         raise InputError(f"--max_answers is {run.max_answers}; it must be at least 1.")
     options = {}
@@ -130,6 +147,9 @@ def parse_arguments(argv: list[str]) -> Arguments:
         COMPONENTS[component].check_options(options[component])
     for name in sorted(values.keys() - defaults.keys() - {name for given in options.values() for name in given}):
         owner = next(component for component, config in COMPONENTS.items() if name in config.options())
+        if owner in spare:
+            del values[name]
+            continue
         kind = "backbone" if owner in BACKBONES else "method"
         raise InputError(f"--{name} belongs to {owner}, which this run does not use. Drop it, or add --{kind} {owner}.")
 

@@ -3,7 +3,6 @@
 import json
 import logging
 import platform
-import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 
 from robust_vqa.errors import InputError
 from robust_vqa.hardware import usable_cores
-from robust_vqa.training.checkpoints import last_complete_checkpoint
+from robust_vqa.training.checkpoints import CHECKPOINTS, checkpoint_step, last_complete_checkpoint, remove_checkpoint
 from robust_vqa_cli.output import prepare_folder
 from robust_vqa_cli.run_arguments import Arguments
 
@@ -22,7 +21,7 @@ logger = logging.getLogger(__name__)
 RECORD_NAME = "run_arguments.json"
 # Written last, so it marks a run as finished.
 FINISHED_NAME = "train_results.json"
-RESULT_PATTERNS = ("eval_results.json", "test*_results.json", "test*_predictions.json", FINISHED_NAME)
+RESULT_PATTERNS = (FINISHED_NAME, "eval_results.json", "test*_results.json", "test*_predictions.json")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -36,13 +35,22 @@ def may_start_afresh(arguments: Arguments) -> bool:
     return arguments.run.overwrite_output_dir and not arguments.training.resume_from_checkpoint
 
 
+def changed_settings(arguments: Arguments) -> list[str]:
+    """How this command differs from the one that started the run in its output folder."""
+    record = json.loads(Path(arguments.training.output_dir, RECORD_NAME).read_text(encoding="utf-8"))
+    before, now = record["chosen"], arguments.record()["chosen"]
+    changed = [f"--{name}" for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
+    # It sets the size of a step, and so what a checkpoint's place in the epoch means.
+    return changed + ["number of processes"] * (record["environment"]["processes"] != arguments.training.world_size)
+
+
 def find_resume_point(arguments: Arguments) -> Path | None:
     """Refuse a folder that holds something to lose. Return the checkpoint of an unfinished run of this command."""
     folder, asked = Path(arguments.training.output_dir), arguments.training.resume_from_checkpoint
     remedy = "Choose another --output_dir, or pass --overwrite_output_dir."
     prepare_folder(folder, "--output_dir")
     named = Path(asked) if asked and asked.lower() != "true" else None
-    if named and not (named / "trainer_state.json").is_file():
+    if named and checkpoint_step(named) is None:
         raise InputError(
             f"{named} is not a complete checkpoint. Without --resume_from_checkpoint, the last one is used."
         )
@@ -50,15 +58,13 @@ def find_resume_point(arguments: Arguments) -> Path | None:
     if finished and not overwrite:
         raise InputError(f"{folder} holds a finished run. {remedy}")
     if not (folder / RECORD_NAME).exists():
-        if not overwrite and any(path.suffix != ".log" for path in folder.iterdir()):
+        if not overwrite and any(path.suffix not in (".log", ".partial") for path in folder.iterdir()):
             raise InputError(f"{folder} is not empty, and is not an unfinished run. {remedy}")
         return named
     if named or (finished and not asked):
         return named
     checkpoint = last_complete_checkpoint(folder)
-    before = json.loads((folder / RECORD_NAME).read_text(encoding="utf-8"))["chosen"]
-    now = arguments.record()["chosen"]
-    changed = [f"--{name}" for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
+    changed = changed_settings(arguments)
     if not (checkpoint and changed):
         return checkpoint
     if may_start_afresh(arguments):
@@ -76,8 +82,8 @@ def start_run(arguments: Arguments, resume_point: Path | None) -> None:
     if (folder / RECORD_NAME).exists():
         for path in (path for pattern in RESULT_PATTERNS for path in folder.glob(pattern)):
             path.unlink()
-        for path in () if resume_point else folder.glob("checkpoint-[0-9]*"):
-            shutil.rmtree(path)
+        for path in () if resume_point else filter(Path.is_dir, folder.glob(CHECKPOINTS)):
+            remove_checkpoint(path)
     device = arguments.training.device
     environment = {
         "device": torch.cuda.get_device_name(device)

@@ -8,13 +8,12 @@ from typing import Any
 
 from transformers import set_seed
 
-from robust_vqa.data import load_data
-from robust_vqa.hub.card import write_card
+from robust_vqa.data import VQAData, load_data
 from robust_vqa.metrics import is_labelled, score_predictions, write_predictions
 from robust_vqa.training import VQATrainer
 from robust_vqa_cli.assembly import build_trainer
 from robust_vqa_cli.output import print_scores
-from robust_vqa_cli.run_arguments import parse_arguments
+from robust_vqa_cli.run_arguments import Arguments, parse_arguments
 from robust_vqa_cli.run_folder import FINISHED_NAME, find_resume_point, may_start_afresh, start_run, write_json
 
 logger = logging.getLogger(__name__)
@@ -37,12 +36,11 @@ def score_held_out_splits(trainer: VQATrainer, folder: Path) -> dict[str, dict[s
     return scores
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse_arguments(argv)
+def train(arguments: Arguments, data: VQAData | None = None) -> None:
     training, folder = arguments.training, Path(arguments.training.output_dir)
     resume_point = find_resume_point(arguments)
     with training.main_process_first(desc="reading the data"):
-        data = load_data(arguments.data, with_objects="mscg" in arguments.options)
+        data = data or load_data(arguments.data, with_objects="mscg" in arguments.options)
     set_seed(training.seed)
 
     with redirect_stdout(sys.stderr):  # Trainer prints its progress.
@@ -55,16 +53,22 @@ def main(argv: list[str]) -> None:
         if trainer.is_world_process_zero():
             start_run(arguments, resume_point)
         result = trainer.train(resume_from_checkpoint=str(resume_point) if resume_point else None)
-        trainer.save_model()
+        trainer.save_model(_internal_call=True)  # which does not push: a failed upload must not cost the results
         scores = score_held_out_splits(trainer, folder)
+        trainer.create_model_card(scores)
 
     if trainer.is_world_process_zero():
         trainer.save_state()
-        write_card(folder, trainer.model.config, data.name, scores)
         write_json(folder / FINISHED_NAME, result.metrics)
         logger.info(f"Saved the model and its results in {folder}.")
         headline = ("accuracy", "balanced_accuracy")
         print_scores({f"{split}_{name}": scores[split][name] for split in scores for name in headline}, as_json=False)
+    if training.push_to_hub and (commit := trainer.upload(commit_message="End of training")):
+        logger.info(f"Pushed {commit.commit_url}.")
     # A process that exits with its group still open can abort, and the launcher then kills the one that is writing.
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.end_training()
+
+
+def main(argv: list[str]) -> None:
+    train(parse_arguments(argv))

@@ -1,4 +1,4 @@
-"""The backbones. Importing this package registers them with Transformers' auto classes."""
+"""The backbones. Importing this package registers them, and the pipeline, with Transformers."""
 
 from transformers import AutoProcessor
 
@@ -15,11 +15,12 @@ from robust_vqa.backbones.modeling_updn import UpDnForVQA
 from robust_vqa.backbones.modeling_vlm import VLMForVQA
 from robust_vqa.backbones.processing_regions import FeatureProcessor, RegionProcessor
 from robust_vqa.backbones.processing_vlm import VLMProcessor
-from robust_vqa.hub.registration import register_model
+from robust_vqa.hub.registration import register_model, register_pipeline
 
 register_model(UpDnForVQA)
 register_model(CFRForVQA)
 register_model(VLMForVQA)
+register_pipeline()
 AutoProcessor.register(UpDnConfig, RegionProcessor, exist_ok=True)
 AutoProcessor.register(CFRConfig, RegionProcessor, exist_ok=True)
 AutoProcessor.register(RegionConfig, FeatureProcessor, exist_ok=True)

@@ -10,6 +10,11 @@ class UpDnConfig(RegionConfig):
     """Bottom-up and top-down attention (Anderson et al., 2018)."""
 
     model_type = "updn"
+    title = "UpDn"
+    citation = (
+        'Anderson et al., "Bottom-Up and Top-Down Attention for Image Captioning and Visual Question Answering", '
+        "CVPR 2018."
+    )
 
     whole_text_model: bool = option(False, "Encode questions with the whole text model, in place of a GRU.")
     hidden_size: int = option(512, "Width of words and regions. CFR's preset has its own.", low=1)

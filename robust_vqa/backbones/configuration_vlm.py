@@ -10,6 +10,9 @@ class VLMConfig(BackboneConfig):
     """A pretrained Transformers image-text model with LoRA on its language model."""
 
     model_type = "vlm"
+    title = "LoRA on a vision-language model"
+    citation = 'Hu et al., "LoRA: Low-Rank Adaptation of Large Language Models", ICLR 2022.'
+    caveat = "The checkpoint holds adapters only, and fetches its base model by name."
     has_base_model: ClassVar[bool] = True
     frozen_features: ClassVar[bool] = True
     cpu_image_batch: ClassVar[int] = 1

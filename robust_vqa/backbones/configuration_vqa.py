@@ -28,9 +28,16 @@ class VQAConfig(PreTrainedConfig):
 
     by_model_type: ClassVar[dict[str, type[Any]]] = {}
 
+    # For the model card.
+    title: ClassVar[str] = ""
+    citation: ClassVar[str] = ""
+    caveat: ClassVar[str] = ""
+
     format_version: int = FORMAT_VERSION
-    # Divides the logits before the scores that users see; fitted on validation data.
+    # Fitted on validation data, for the scores that users see. The temperature divides the logits, or the log odds of
+    # a written answer, to which the bias is then added.
     score_temperature: float = 1.0
+    score_bias: float = 0.0
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -80,7 +87,16 @@ class VQAConfig(PreTrainedConfig):
     @property
     def innermost(self) -> "BackboneConfig":
         """The configuration of the backbone itself, under any methods that wrap it."""
-        raise NotImplementedError
+        return self.parts[-1]  # type: ignore[return-value]
+
+    @property
+    def parts(self) -> list["VQAConfig"]:
+        """This configuration and those inside it, from the outside in."""
+        return [self]
+
+    @property
+    def fitted_temperature(self) -> float:
+        return self.score_temperature
 
     @property
     def generative(self) -> bool:
@@ -109,10 +125,6 @@ class BackboneConfig(VQAConfig):
 
     # Off when a wrapping method brings its own heads.
     answer_head: bool = True
-
-    @property
-    def innermost(self) -> "BackboneConfig":
-        return self
 
     @property
     def exposes_features(self) -> bool:
@@ -145,8 +157,8 @@ class WrapperConfig(VQAConfig):
         super().__post_init__(**kwargs)
 
     @property
-    def innermost(self) -> BackboneConfig:
-        return self.backbone_config.innermost
+    def parts(self) -> list[VQAConfig]:
+        return [self, *self.backbone_config.parts]
 
     @property
     def generative(self) -> bool:

@@ -97,12 +97,13 @@ class UpDnForVQA(RegionBackbone):
         scores = (table @ self.attention_regions(encoded.regions).mT).float()  # [images, its questions, regions]
         attention = scores.masked_fill(~encoded.region_mask[:, None], -torch.inf).softmax(-1)
         attended = (attention.to(encoded.regions.dtype) @ encoded.regions)[seats]
+        looked = attention.detach()[seats]
 
         joint = self.joint_question(question) * self.joint_regions(attended)
         if not self.config.answer_head:
-            return VQAOutput(joint=joint)
+            return VQAOutput(joint=joint, attention=looked)
         logits = self.classifier(joint)
         labels, terms = encoded.inputs.get("labels"), None
         if labels is not None:
             terms = {"vqa": soft_cross_entropy(logits, labels, encoded.inputs["answer_scores"])}
-        return VQAOutput(logits=logits, joint=joint, loss_terms=terms)
+        return VQAOutput(logits=logits, joint=joint, loss_terms=terms, attention=looked)

@@ -22,7 +22,8 @@ class VLMForVQA(VQABackbone):
     """Words are the question's token embeddings, and regions the image tokens as they enter the language model.
 
     With `answer_ids`, `logits` has one row for each answer token and end token, and the loss is their mean
-    cross-entropy. Without, it has one row per question, for the answer's first token; `generate` gives the answers.
+    cross-entropy, or their sum over `answer_tokens`. Without, it has one row per question, for the answer's first
+    token; `generate` gives the answers.
     """
 
     config_class = VLMConfig
@@ -84,7 +85,11 @@ class VLMForVQA(VQABackbone):
             return VQAOutput(logits=head(joint).float(), joint=joint)
         supervised = encoded.inputs["answer_mask"].bool()
         logits = head(states[supervised]).float()
-        return VQAOutput(logits=logits, joint=joint, loss_terms={"vqa": F.cross_entropy(logits, targets[supervised])})
+        tokens = encoded.inputs.get("answer_tokens")
+        loss = F.cross_entropy(logits, targets[supervised], reduction="sum") / (
+            len(logits) if tokens is None else tokens
+        )
+        return VQAOutput(logits=logits, joint=joint, loss_terms={"vqa": loss})
 
     def decode(self, encoded: Encoded, max_new_tokens: int | None = None) -> GeneratedAnswers:
         limit, ends = max_new_tokens or self.config.answer_limit, self.config.end_token_ids

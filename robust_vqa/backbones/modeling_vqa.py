@@ -5,6 +5,7 @@ grid, row by row), `channels` (of the frozen image features), `width` (of the mo
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ class Encoded:
     image_index: Tensor  # [questions]
     inputs: Mapping[str, Any]
     statistics: dict[str, Tensor] = field(default_factory=dict)
+    loss_terms: dict[str, Tensor] = field(default_factory=dict)  # of a method that acts before `fuse`
 
 
 @dataclass
@@ -37,6 +39,7 @@ class VQAOutput(ModelOutput):
     joint: Any = None  # [questions, width]
     loss_terms: dict[str, Tensor] | None = None
     statistics: dict[str, Tensor] | None = None
+    attention: Tensor | None = None  # [questions, regions], from a model that has one such map
 
 
 @dataclass
@@ -74,6 +77,10 @@ class VQABackbone(VQAPreTrainedModel):
     model with an answer list takes sparse soft targets: `labels` and `answer_scores`, both `[questions, k]` and
     padded with scores of 0. A generative model takes `answer_ids` and `answer_mask`.
     """
+
+    @property
+    def images_per_pass(self) -> int:
+        return self.config.innermost.cpu_image_batch if self.device.type == "cpu" else 32
 
     def image_encoder_modules(self) -> list[nn.Module]:
         """The frozen modules that `extract_image_features` runs."""
@@ -123,8 +130,9 @@ class VQABackbone(VQAPreTrainedModel):
     def forward(self, input_ids: Tensor, attention_mask: Tensor, **inputs: Any) -> VQAOutput:
         encoded = self.encode({"input_ids": input_ids, "attention_mask": attention_mask, **inputs})
         outputs = self.fuse(encoded)
-        loss = sum(outputs.loss_terms.values()) if outputs.loss_terms else None
-        return VQAOutput(**{**outputs, "loss": loss, "statistics": encoded.statistics or None})
+        terms = (outputs.loss_terms or {}) | encoded.loss_terms
+        losses = {"loss": sum(terms.values()), "loss_terms": terms} if terms else {}
+        return VQAOutput(**{**outputs, **losses, "statistics": encoded.statistics or None})
 
     @torch.no_grad()
     def generate(self, *, max_new_tokens: int | None = None, **inputs: Any) -> GeneratedAnswers:
@@ -174,6 +182,9 @@ class VQAWrapper(VQABackbone):
 
     def learning_rate_shares(self) -> dict[nn.Parameter, float]:
         return self.backbone.learning_rate_shares()
+
+    def inference_state(self) -> AbstractContextManager[None]:
+        return self.backbone.inference_state()
 
     def decode(self, encoded: Encoded, max_new_tokens: int | None = None) -> GeneratedAnswers:
         return self.backbone.decode(encoded, max_new_tokens)

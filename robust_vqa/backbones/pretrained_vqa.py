@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,11 +16,22 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 from robust_vqa.backbones.configuration_vqa import VQAConfig
 from robust_vqa.errors import InputError
 from robust_vqa.hub.bundler import bundle_code
+from robust_vqa.hub.handler import EndpointHandler
+from robust_vqa.hub.publishing import push
 
 ENTRY_MODULE = "modeling_robust_vqa"
 AUTO_MODELS = ("AutoModel", "AutoModelForVisualQuestionAnswering")
+# Under the registered name, the task would demand `trust_remote_code` even where this package is installed.
+REMOTE_TASK = "robust-vqa-remote"
+REQUIREMENTS = ("transformers>=5.27", "torch>=2.9", "torchvision>=0.24", "pillow>=11")
 DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 BASE_MODEL_OPTIONS = ("attn_implementation", "device_map", "dtype")
+
+
+def requirements(config: VQAConfig) -> list[str]:
+    """What a checkpoint's own code needs."""
+    quantised = getattr(config.innermost, "load_in_4bit", False)
+    return [*REQUIREMENTS, *["peft>=0.19"] * config.adapter_only, *["bitsandbytes>=0.49"] * quantised]
 
 
 def base_model_options(given: dict[str, Any]) -> dict[str, Any]:
@@ -41,6 +53,9 @@ class VQAPreTrainedModel(PreTrainedModel):
     by_model_type: ClassVar[dict[str, type[Any]]] = {}
     # The losses are means, so Trainer has to scale them for gradient accumulation.
     accepts_loss_kwargs = False
+    # For `push_to_hub`: the processor that a trainer gave it, and the checkpoint that it was loaded from or saved as.
+    processor: Any = None
+    origin: tuple[str, dict[str, Any]] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -70,17 +85,36 @@ class VQAPreTrainedModel(PreTrainedModel):
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
     ) -> None:
+        from robust_vqa.hub.pipeline_vqa import RobustVQAPipeline  # It imports this module.
+
+        if kwargs.get("push_to_hub"):
+            raise InputError("Call `push_to_hub(repo_id)`, which also uploads the processor, the code and the card.")
         if is_main_process:
             folder = Path(save_directory)
             folder.mkdir(parents=True, exist_ok=True)
             models = [type(module) for module in self.modules() if isinstance(module, VQAPreTrainedModel)]
-            bundle_code([*models, type(self.config)], folder, ENTRY_MODULE)
+            bundle_code([*models, type(self.config), RobustVQAPipeline, EndpointHandler], folder, ENTRY_MODULE)
+            (folder / "requirements.txt").write_text("\n".join(requirements(self.config)) + "\n", encoding="ascii")
+            pipeline = {
+                "impl": f"{ENTRY_MODULE}.{RobustVQAPipeline.__name__}",
+                "pt": ["AutoModel"],
+                "type": "multimodal",
+            }
+            self.config.custom_pipelines = {REMOTE_TASK: pipeline}
             self.config.auto_map = {
                 "AutoConfig": f"{ENTRY_MODULE}.{type(self.config).__name__}",
                 **dict.fromkeys(AUTO_MODELS, f"{ENTRY_MODULE}.{type(self).__name__}"),
             }
         # Keys keep their in-memory names, which is what Trainer expects when it resumes.
         super().save_pretrained(save_directory, is_main_process, **{**kwargs, "save_original_format": False})
+
+    def inference_state(self) -> AbstractContextManager[None]:
+        """A context in which the model holds nothing that only training needs."""
+        return nullcontext()
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """Upload the weights, the processor, the code and the card. A new repository is private unless you say."""
+        return push(self, repo_id, **options)
 
     @classmethod
     def from_pretrained(cls, name_or_path: str | os.PathLike[str], *, config: Any = None, **kwargs: Any) -> Any:
@@ -98,6 +132,8 @@ class VQAPreTrainedModel(PreTrainedModel):
         else:
             model, report = super().from_pretrained(name_or_path, config=config, output_loading_info=True, **kwargs)
         model.require_whole_checkpoint(report["missing_keys"], report["unexpected_keys"])
+        folder = Path(name_or_path)
+        model.origin = str(folder.absolute() if folder.is_dir() else name_or_path), download | location
         return (model, report) if wants_report else model
 
     def require_whole_checkpoint(self, missing_keys: Iterable[str], unexpected_keys: Iterable[str]) -> None:

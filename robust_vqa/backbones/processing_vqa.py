@@ -11,9 +11,10 @@ from PIL import Image
 from torch import Tensor
 from transformers import BatchFeature, ProcessorMixin
 
-from robust_vqa.data.pictures import open_picture
+from robust_vqa.data.pictures import open_for_model
 from robust_vqa.errors import InputError
 from robust_vqa.hub.bundler import bundle_code
+from robust_vqa.limits import require_short
 
 ENTRY_MODULE = "processing_robust_vqa"
 
@@ -52,7 +53,7 @@ class VQAProcessor(ProcessorMixin):
         images: Any, text: str | Sequence[str], image_index: Sequence[int] | None
     ) -> tuple[list[Any], list[str], Sequence[int]]:
         images = list(images) if isinstance(images, list | tuple) else [images]
-        questions = [text] if isinstance(text, str) else list(text)
+        questions = require_short([text] if isinstance(text, str) else list(text))
         if image_index is None and len(images) in (1, len(questions)):
             image_index = [row % len(images) for row in range(len(questions))]
         if image_index is None or len(image_index) != len(questions):
@@ -66,7 +67,7 @@ class VQAProcessor(ProcessorMixin):
         return self.encode_pictures([self.open_picture(image) for image in images])
 
     def open_picture(self, image: Any) -> Image.Image:
-        return open_picture(image)
+        return open_for_model(image)
 
     def encode_pictures(self, pictures: list[Image.Image]) -> dict[str, Tensor]:
         return dict(self.image_processor(images=pictures, return_tensors="pt"))
@@ -108,6 +109,10 @@ class VQAProcessor(ProcessorMixin):
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoProcessor") -> None:
         """Do nothing: `save_pretrained` always bundles the code."""
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """A new repository is private, as the model's is. The model's `push_to_hub` uploads its processor too."""
+        return super().push_to_hub(repo_id, **{"private": True, **options})
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> Any:
         folder = Path(save_directory)

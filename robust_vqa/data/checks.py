@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from robust_vqa.data.readers.source import Questions
 from robust_vqa.errors import InputError
+from robust_vqa.limits import MAX_TEXT_CHARACTERS, too_long
 
 logger = logging.getLogger(__name__)
 
@@ -17,12 +18,18 @@ def _first(mask: pa.ChunkedArray) -> int:
 
 
 def check_questions(questions: Questions, split: str) -> None:
-    """Stop at an empty split, an empty question or a repeated id, and report rows without an answer."""
+    """Stop at an empty split, an empty or overlong question or a repeated id, and report rows without an answer."""
     table = questions.table
     if not len(table):
         raise InputError(f"{questions.origin} has no questions for the {split} split. Give a file that has some.")
     if (index := _first(pc.equal(table["question"].fill_null(""), ""))) >= 0:
         raise InputError(f"{questions.place(index)}: the question is empty. Fill it in, or delete the row.")
+    for column in sorted({"question", "caption", "answers"} & set(table.column_names)):
+        texts = pc.list_flatten(table[column]) if column == "answers" else table[column]
+        if (index := _first(pc.greater(pc.utf8_length(texts), MAX_TEXT_CHARACTERS))) >= 0:
+            row = pc.list_parent_indices(table[column])[index].as_py() if column == "answers" else index
+            problem = too_long(f"the {column.removesuffix('s')}", len(texts[index].as_py()))
+            raise InputError(f"{questions.place(row)}: {problem}")
 
     if pc.count_distinct(table["question_id"]).as_py() < len(table):
         seen: dict[str, int] = {}

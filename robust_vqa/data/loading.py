@@ -171,6 +171,7 @@ def _assemble(
         graphs.append(match_objects(objects_file, names))
 
     tables = {name: _finish(questions.table) for name, questions in splits.items()}
+    hub_name = args.dataset_name or ""
     return VQAData(
         name=source.name,
         splits={name: as_dataset(table) for name, table in tables.items()},
@@ -180,6 +181,7 @@ def _assemble(
             name: split.metric_files for name, split in source.splits.items() if name in splits and split.metric_files
         },
         region_features=as_path(args.region_features).absolute() if args.region_features else None,
+        public_name=args.dataset or (hub_name if "/" in hub_name and not as_path(hub_name).exists() else None),
     )
 
 

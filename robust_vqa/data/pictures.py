@@ -1,30 +1,59 @@
 """Open a picture as a viewer shows it. Checkpoints carry a copy of this file, so it needs only PIL and NumPy."""
 
 import io
+import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from robust_vqa.errors import InputError
+from robust_vqa.limits import MAX_PIXELS
+
+Source = str | os.PathLike | bytes | Image.Image
+# A larger picture is first reduced by a whole factor, so that a batch of them fits in memory.
+WORKING_PIXELS = 50_000_000
 
 
-def open_picture(source: str | os.PathLike | bytes | Image.Image) -> Image.Image:
+def open_picture(source: Source) -> Image.Image:
     """Return a path, encoded bytes or a PIL image as an upright 8-bit RGB picture, on white where it is transparent."""
-    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+    with _undecoded(source) as picture:
+        return _as_shown(picture)
+
+
+def open_for_model(source: Source) -> Image.Image:
+    picture = open_picture(source)
+    factor = math.ceil(math.sqrt(picture.width * picture.height / WORKING_PIXELS))
+    return picture.reduce(factor) if factor > 1 else picture
+
+
+def check_header(source: Source) -> None:
+    """Refuse a file that is no picture, or too large, without decoding it."""
+    with _undecoded(source):
+        pass
+
+
+@contextmanager
+def _undecoded(source: Source) -> Iterator[Image.Image]:
+    if not isinstance(source, Source):
         raise InputError(f"A picture is a path, bytes or a PIL image, not {type(source).__name__}.")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The picture"
     try:
-        if isinstance(source, Image.Image):
-            return _as_shown(source)
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
-            return _as_shown(picture)
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with nullcontext(file) if isinstance(file, Image.Image) else Image.open(file) as picture:
+            if picture.format == "EPS":  # Decoding it would run its PostScript.
+                raise UnidentifiedImageError
+            if picture.width * picture.height > MAX_PIXELS:  # Other libraries lift Pillow's own limit.
+                raise Image.DecompressionBombError
+            yield picture
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Give the path of a picture on this machine.") from None
     except UnidentifiedImageError:
         raise InputError(f"{name} is not in a picture format that can be read. Save it as JPEG or PNG.") from None
-    except Image.DecompressionBombError as error:
-        raise InputError(f"{name} is too large. Scale it down. {error}") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} is too large: the limit is {MAX_PIXELS:,} pixels. Scale it down.") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:  # PIL's decoders raise all four for broken files
         raise InputError(f"{name} cannot be read ({error}). Replace it with a complete picture.") from None
 

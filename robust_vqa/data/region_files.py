@@ -1,12 +1,12 @@
 """Precomputed region features as they are published: bottom-up TSV, GQA's HDF5, or one npz file an image."""
 
 import base64
-import json
 from collections.abc import Container, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from robust_vqa.data.readers.json_files import load_json
 from robust_vqa.data.region_arrays import join_regions, read_regions
 from robust_vqa.errors import InputError
 
@@ -68,7 +68,7 @@ def read_gqa(index: Path, skip: Container[str]) -> Regions:
     place = str(index)
     try:
         parts: dict[int, list[tuple[int, str, dict]]] = {}
-        for key, entry in json.loads(index.read_bytes()).items():
+        for key, entry in load_json(index).items():
             if key not in skip and entry["objectsNum"]:
                 parts.setdefault(entry["file"], []).append((entry["idx"], key, entry))
         for part, entries in sorted(parts.items()):

@@ -64,3 +64,5 @@ class VQAData:
     metric_files: dict[str, dict[str, Path]] = field(default_factory=dict)
     # Precomputed features, which take the pictures' place.
     region_features: Path | None = None
+    # A benchmark's or a Hub dataset's name. The name of a user's own folder stays out of model cards.
+    public_name: str | None = None

@@ -1,1 +1,4 @@
 """Checkpoints: saving them with their inference code, loading them, and answering from them."""
+
+# Models and this package's modules import one another, which resolves when the models come first.
+import robust_vqa.backbones  # noqa: F401

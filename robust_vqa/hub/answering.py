@@ -6,9 +6,10 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 
-from robust_vqa.backbones.modeling_vqa import VQABackbone, stack_image_features
+from robust_vqa.backbones.modeling_vqa import VQABackbone, VQAOutput, stack_image_features
 from robust_vqa.backbones.processing_vqa import VQAProcessor
 from robust_vqa.errors import InputError
+from robust_vqa.limits import require_short
 
 PRECISION_REMEDY = "In fp16 a vision-language model can overflow: train it with --base_dtype bfloat16 or float32."
 
@@ -34,29 +35,76 @@ def require_numbers(scores: Tensor) -> Tensor:
     return scores
 
 
-def answer_logits(model: VQABackbone, inputs: Mapping[str, Tensor]) -> Tensor:
+def log_odds(log_probabilities: Tensor) -> Tensor:
+    log_probabilities = log_probabilities.float().clamp(max=-1e-7)
+    return log_probabilities - (-log_probabilities.expm1()).log()
+
+
+def answer_outputs(model: VQABackbone, inputs: Mapping[str, Tensor]) -> VQAOutput:
     # Not through `forward`, which Accelerate wraps in mixed precision: answers would then vary with the batch.
-    return require_numbers(model.fuse(model.encode(to_device(inputs, model))).logits.float())
+    outputs = model.fuse(model.encode(to_device(inputs, model)))
+    require_numbers(outputs.logits)
+    return outputs
+
+
+def answer_logits(model: VQABackbone, inputs: Mapping[str, Tensor]) -> Tensor:
+    return answer_outputs(model, inputs).logits.float()
+
+
+def write_answers(
+    model: VQABackbone, processor: VQAProcessor, inputs: Mapping[str, Tensor]
+) -> tuple[list[str], Tensor]:
+    """A generative model's answers, and their log odds."""
+    generated = model.generate(**to_device(inputs, model))
+    texts = processor.tokenizer.batch_decode(generated.sequences, skip_special_tokens=True)
+    return [text.strip() for text in texts], log_odds(require_numbers(generated.log_probabilities))
 
 
 @torch.no_grad()
 def rank_answers(
     model: VQABackbone, processor: VQAProcessor, inputs: Mapping[str, Tensor], top_k: int = 1
 ) -> list[list[Answer]]:
-    """Return each question's best answers. A generative model gives one, scored by its tokens' joint probability."""
+    """Return each question's best answers, with calibrated scores. A generative model gives one."""
     if model.config.generative:
-        generated = model.generate(**to_device(inputs, model))
-        texts = processor.tokenizer.batch_decode(generated.sequences, skip_special_tokens=True)
-        scores = require_numbers(generated.log_probabilities).exp().tolist()
-        return [[Answer(answer=text.strip(), score=score)] for text, score in zip(texts, scores, strict=True)]
+        texts, odds = write_answers(model, processor, inputs)
+        scores = (odds / model.config.fitted_temperature + model.config.score_bias).sigmoid().tolist()
+        return [[Answer(answer=text, score=score)] for text, score in zip(texts, scores, strict=True)]
 
     logits = answer_logits(model, inputs)
     best = logits.topk(min(top_k, logits.shape[-1])).indices
-    probabilities = (logits / model.config.score_temperature).softmax(-1).gather(-1, best)
+    probabilities = (logits / model.config.fitted_temperature).softmax(-1).gather(-1, best)
     return [
         [Answer(answer=model.config.id2label[label], score=score) for label, score in zip(labels, scores, strict=True)]
         for labels, scores in zip(best.tolist(), probabilities.tolist(), strict=True)
     ]
+
+
+def ask_about(
+    model: VQABackbone,
+    processor: VQAProcessor,
+    images: Sequence[Any],
+    questions: Sequence[Sequence[str]],
+    top_k: int = 1,
+    batch_size: int = 64,
+) -> list[list[Answer]]:
+    """Answer each picture's own list of questions, in order. Each picture is encoded once."""
+    require_short([question for asked in questions for question in asked])
+    answers = []
+    if not model.config.shares_images:
+        for image, asked in zip(images, questions, strict=True):
+            pixels = processor.encode_images([image])
+            for question in asked:
+                answers += rank_answers(model, processor, pixels | processor.encode_questions([question]), top_k)
+        return answers
+    features = with_features(model, processor.encode_images(images))
+    features |= model.describe_images(features)
+    rows = [(number, question) for number, asked in enumerate(questions) for question in asked]
+    for start in range(0, len(rows), batch_size):
+        numbers, texts = zip(*rows[start : start + batch_size], strict=True)
+        shown = {name: value[numbers[0] : numbers[-1] + 1] for name, value in features.items()}
+        inputs = shown | processor.encode_questions(texts) | {"image_index": torch.tensor(numbers) - numbers[0]}
+        answers += rank_answers(model, processor, inputs, top_k)
+    return answers
 
 
 def ask(
@@ -69,13 +117,4 @@ def ask(
 ) -> list[list[Answer]]:
     """Answer any number of questions about one picture, which is encoded once."""
     questions = [questions] if isinstance(questions, str) else list(questions)
-    image_inputs = processor.encode_images([image])
-    if model.config.shares_images:
-        image_inputs = with_features(model, image_inputs)
-    else:
-        batch_size = 1
-    answers = []
-    for start in range(0, len(questions), batch_size):
-        inputs = image_inputs | processor.encode_questions(questions[start : start + batch_size])
-        answers += rank_answers(model, processor, inputs, top_k)
-    return answers
+    return ask_about(model, processor, [image], [questions], top_k, batch_size)

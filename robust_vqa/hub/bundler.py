@@ -10,6 +10,7 @@ import inspect
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 OWN_IMPORT = re.compile(
     r"^(?P<indent> *)from (?P<module>(?:robust_vqa|modeling_mscg|modeling_pdgh)(?:\.\w+)+|\.\w+) import", re.MULTILINE
@@ -20,7 +21,7 @@ def bare_name(module_name: str) -> str:
     return module_name.rpartition(".")[2]
 
 
-def bundle_code(classes: Iterable[type], folder: Path, entry_module: str) -> None:
+def bundle_code(classes: Iterable[Any], folder: Path, entry_module: str) -> None:
     """Write the modules that `classes` need into `folder`, and `entry_module`, from which they can all be imported."""
     classes = list(classes)
     sources: dict[str, str] = {}

@@ -9,6 +9,7 @@ from typing import Any
 from robust_vqa.data.readers.arrow import atomic_path
 from robust_vqa.data.readers.cells import as_text
 from robust_vqa.data.readers.json_files import reading
+from robust_vqa.data.readers.nesting import require_shallow
 from robust_vqa.data.readers.records import plain_name
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
@@ -66,7 +67,7 @@ def require_predictions(ids: Sequence[str], predictions: Mapping[str, str], spli
 def read_predictions(path: str | Path) -> dict[str, str]:
     """Return the answers in a predictions file by question id, both as strings."""
     with reading(Path(path)):
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = require_shallow(Path(path).read_text(encoding="utf-8-sig"), path)
 
     predictions: dict[str, str] = {}
     fields: dict[tuple[str, ...], tuple[str, str]] = {}

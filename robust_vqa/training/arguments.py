@@ -46,6 +46,9 @@ class VQATrainingArguments(TrainingArguments):
     )
     adamax: bool = field(default=False, metadata={"help": "Use Adamax, as CFR's paper does, in place of --optim."})
     bf16: bool | None = field(default=None, metadata={"help": "Train in bf16 (wherever the hardware has it)."})
+    widget_examples: list[str] | None = field(
+        default=None, metadata={"help": "PICTURE QUESTION pairs that the card shows, and that are published with it."}
+    )
 
     num_train_epochs: float = inherited("num_train_epochs", 20.0)
     learning_rate: float = inherited("learning_rate", 1e-3)
@@ -59,6 +62,8 @@ class VQATrainingArguments(TrainingArguments):
     save_total_limit: int | None = inherited("save_total_limit", 1)
     metric_for_best_model: str | None = inherited("metric_for_best_model", "accuracy")
     remove_unused_columns: bool = inherited("remove_unused_columns", False)
+    hub_private_repo: bool | None = inherited("hub_private_repo", True)
+    hub_strategy: str = inherited("hub_strategy", "end")
     ddp_find_unused_parameters: bool | None = inherited("ddp_find_unused_parameters", False)
     ddp_broadcast_buffers: bool | None = inherited("ddp_broadcast_buffers", False)
 
@@ -75,11 +80,10 @@ class VQATrainingArguments(TrainingArguments):
             raise InputError("Batches are grouped by image: --train_sampling_strategy is random or sequential.")
         if self.metric_for_best_model in ("loss", "eval_loss"):
             raise InputError("Evaluation scores answers, and has no loss: use --metric_for_best_model accuracy.")
-        if self.push_to_hub:
-            raise InputError(
-                "--push_to_hub would upload the whole output folder, predictions included. "
-                "Drop it, and upload the files that you choose with `hf upload`."
-            )
+        if self.hub_strategy != "end":
+            raise InputError("Checkpoints hold the optimiser's pickles, and are not uploaded: drop --hub_strategy.")
+        if len(self.widget_examples or ()) % 2:
+            raise InputError("--widget_examples takes pairs of a picture and a question. Put each question in quotes.")
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
         if self.bf16 is None:
             self.bf16 = not self.fp16 and has_fast_bf16() and not (self.use_cpu and torch.cuda.is_available())

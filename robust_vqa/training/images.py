@@ -3,15 +3,18 @@
 import itertools
 import json
 import logging
+import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import torch
 import xxhash
 from accelerate import PartialState
+from accelerate.utils import gather_object
 from PIL import Image
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -19,6 +22,7 @@ from tqdm.auto import tqdm
 from robust_vqa.backbones.modeling_vqa import VQABackbone, stack_image_features
 from robust_vqa.backbones.processing_vqa import VQAProcessor
 from robust_vqa.cache import cache_folder
+from robust_vqa.data.pictures import check_header
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.feature_store import FeatureStore, weights_digest
@@ -63,13 +67,25 @@ class Pictures:
 
     def open(self, image_id: str) -> Image.Image:
         try:
-            return self.processor.open_picture(self.paths[image_id])
+            picture = self.processor.open_picture(self.paths[image_id])
         except InputError as error:
             raise self.fault(image_id, error) from error
+        # Else what follows from the new picture would be stored under the old one's digest.
+        if "digests" in vars(self) and self.digest(image_id) != self.digests[image_id]:
+            raise self.fault(image_id, f"{self.paths[image_id]} has changed since the run began. Start it again.")
+        return picture
 
-    def digest(self, image_id: str) -> str:
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return {image_id: self.digest(image_id, check=True) for image_id in self.paths}
+
+    def digest(self, image_id: str, check: bool = False) -> str:
         try:
+            if check:  # Now, and not after hours of encoding the others.
+                check_header(self.paths[image_id])
             return xxhash.xxh3_128_hexdigest(Path(self.paths[image_id]).read_bytes())
+        except InputError as error:
+            raise self.fault(image_id, error) from error
         except OSError as error:
             raise self.fault(image_id, f"{error}. Restore the picture, or correct its path.") from error
 
@@ -137,7 +153,7 @@ def compute_features(
 ) -> Iterator[Tensor]:
     """Yield each image's features in 16 bits."""
     on_cpu = model.device.type == "cpu"
-    size = model.config.innermost.cpu_image_batch if on_cpu else 32
+    size = model.images_per_pass
     batches = [image_ids[start : start + size] for start in range(0, len(image_ids), size)]
     window = 1 if on_cpu else min(8, usable_cores())
     with ThreadPoolExecutor(window) as pool:
@@ -160,20 +176,17 @@ def compute_features(
 
 
 def fill_store(
-    store: FeatureStore, model: VQABackbone, pictures: Pictures, digests: Mapping[str, str], autocast: bool
-) -> None:
-    """Compute this process's share of the missing features, unless they would not fit on the disk."""
-    state = PartialState()
-    # Shares follow from the digests alone, as processes may see different parts of the store already filled.
-    missing = {digest: image_id for image_id, digest in digests.items() if digest not in store}
-    share = {key: missing[key] for key in missing if int(key, 16) % state.num_processes == state.process_index}
+    store: FeatureStore, model: VQABackbone, pictures: Pictures, autocast: bool, place: int, processes: int
+) -> bool:
+    """Compute one process's share of the missing features. Return whether they fit on the disk."""
+    # Shares follow from the digests alone, as processes may see different parts of the store already filled. In their
+    # order the first pictures are a fair sample of sizes, and a resumed build has the batches of an unbroken one.
+    missing = dict(sorted((digest, key) for key, digest in pictures.digests.items() if digest not in store))
+    share = {digest: key for digest, key in missing.items() if int(digest, 16) % processes == place}
     if not share:
-        return
-    # Sizes vary with the picture, so the first to be encoded are a sample from all over the data.
-    sampled = list(share)[:: max(1, len(share) // SIZE_SAMPLE)][:SIZE_SAMPLE]
-    share = {key: share[key] for key in sampled} | share
+        return True
     features = compute_features(model, pictures, list(share.values()), autocast)
-    sample = list(itertools.islice(features, len(sampled)))
+    sample = list(itertools.islice(features, SIZE_SAMPLE))
     needed = sum(grid.nbytes for grid in sample) / len(sample) * len(missing)
     free = shutil.disk_usage(store.folder).free
     if needed > DISK_SHARE * free:
@@ -181,10 +194,23 @@ def fill_store(
             f"Image features need about {needed / 1e9:.1f} GB, and {store.folder} has {free / 1e9:.1f} GB free. "
             "They will be computed again in every batch; point ROBUST_VQA_CACHE at a larger disk to avoid that."
         )
-        return
+        return False
     label = f"Caching image features ({needed / 1e6:,.0f} MB)"
-    keys = tqdm(share, desc=label, unit="image", disable=not state.is_local_main_process)
-    store.add(zip(keys, itertools.chain(sample, features), strict=True))
+    keys = tqdm(share, desc=label, unit="image", disable=not PartialState().is_local_main_process)
+    store.add(zip(keys, itertools.chain(sample, features), strict=True), together=model.images_per_pass)
+    return True
+
+
+def open_store(model: VQABackbone, pictures: Pictures, autocast: bool) -> FeatureStore:
+    """All processes share the work. Where each machine has a cache of its own, its processes then fill in the rest."""
+    state, fits = PartialState(), True
+    store = FeatureStore(cache_folder("features") / encoder_fingerprint(model, pictures.processor, autocast))
+    on_this_machine = state.local_process_index, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    for share in ((state.process_index, state.num_processes), on_this_machine):
+        fits = fits and fill_store(store, model, pictures, autocast, *share)
+        fits = all(gather_object([fits]))  # Also waits for the others.
+        store.rescan()
+    return store
 
 
 def open_precomputed(model: VQABackbone, data: VQAData) -> CachedFeatures:
@@ -215,12 +241,8 @@ def open_images(
     pictures = Pictures(data, splits, processor)
     if cache and model.config.shares_images:
         autocast = bf16 and next(model.image_encoder_modules()[0].parameters()).dtype == torch.float32
-        store = FeatureStore(cache_folder("features") / encoder_fingerprint(model, processor, autocast))
-        digests = {image_id: pictures.digest(image_id) for image_id in pictures.paths}
-        fill_store(store, model, pictures, digests, autocast)
-        PartialState().wait_for_everyone()
-        store.rescan()
-        if all(digest in store for digest in digests.values()):
-            return CachedFeatures(store, digests).describe(model)
+        store = open_store(model, pictures, autocast)
+        if all(digest in store for digest in pictures.digests.values()):
+            return CachedFeatures(store, pictures.digests).describe(model)
     pictures.check_all(pictures.paths)
     return pictures

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from datasets import Dataset
 from torch import Tensor
 
@@ -23,6 +24,11 @@ def iterate_columns(table: Dataset, *columns: str) -> Iterator[tuple[Any, ...]]:
     """Yield rows of some columns, without holding a large table in memory as Python objects."""
     for batch in table.select_columns(list(columns)).iter(batch_size=8192):
         yield from zip(*(batch[column] for column in columns), strict=True)
+
+
+def labelled_rows(questions: Dataset) -> Dataset:
+    counts = pc.list_value_length(questions.with_format("arrow")["answers"][:]).fill_null(0).to_numpy()
+    return questions if counts.all() else questions.select(np.flatnonzero(counts))
 
 
 def list_answers(data: VQAData, max_answers: int = MAX_ANSWERS) -> list[str]:
@@ -51,7 +57,7 @@ class SoftTargets:
 
     def __init__(self, answers: Sequence[str], metric: str) -> None:
         self.metric = metric
-        self.labels = {answer_key(answer, metric): label for label, answer in enumerate(answers)}
+        self.labels = {answer_key(answer, metric): label for label, answer in reversed(list(enumerate(answers)))}
 
     def of_row(self, references: Sequence[str]) -> dict[int, float]:
         scores = soft_targets(references, self.metric) if references else {}

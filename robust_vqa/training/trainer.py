@@ -3,41 +3,48 @@
 import logging
 import sys
 from collections.abc import Mapping
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.utils import get_total_norm
-from transformers import Trainer
-from transformers.trainer import TRAINING_ARGS_NAME
 
 from robust_vqa.backbones.modeling_vqa import VQABackbone
 from robust_vqa.backbones.processing_vqa import VQAProcessor
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
+from robust_vqa.hub.card import widget_picture
 from robust_vqa.metrics import is_labelled, score_predictions
 from robust_vqa.training.arguments import VQATrainingArguments
-from robust_vqa.training.checkpoints import DIGEST_NAME, TimedCheckpoints, training_digest
+from robust_vqa.training.calibration import calibrate_listed, calibrate_written
+from robust_vqa.training.checkpoints import ResumableTrainer, TimedCheckpoints
 from robust_vqa.training.collator import VQACollator
 from robust_vqa.training.images import open_images
-from robust_vqa.training.prediction import fit_score_temperature, predict_split
+from robust_vqa.training.prediction import Predictor, predict_split
 from robust_vqa.training.sampler import ImageGroupedSampler, image_numbers
-from robust_vqa.training.targets import SoftTargets, TextTargets, iterate_columns, list_answers
+from robust_vqa.training.sharing import SharingTrainer
+from robust_vqa.training.targets import SoftTargets, TextTargets, iterate_columns, labelled_rows, list_answers
 
 logger = logging.getLogger(__name__)
 
 
-def labelled_rows(questions: Dataset) -> Dataset:
-    rows = [row for row, (answers,) in enumerate(iterate_columns(questions, "answers")) if answers]
-    if not rows:
+def training_rows(questions: Dataset) -> Dataset:
+    rows = labelled_rows(questions)
+    if not len(rows):
         raise InputError("The training split has no answers. Name their column with --answer_column.")
-    if len(rows) == len(questions):
-        return questions
-    logger.warning(f"Training leaves out {len(questions) - len(rows):,} question(s) that have no answer.")
-    return questions.select(rows)
+    if len(rows) < len(questions):
+        logger.warning(f"Training leaves out {len(questions) - len(rows):,} question(s) that have no answer.")
+    return rows
+
+
+def read_widget_examples(words: list[str], processor: VQAProcessor, precomputed: bool) -> list[tuple[bytes, str]]:
+    if words and precomputed:
+        raise InputError("This model reads region features, and a widget shows pictures. Drop --widget_examples.")
+    examples = [(widget_picture(path), question) for path, question in zip(words[::2], words[1::2], strict=True)]
+    for picture, question in examples:
+        processor(picture, question)  # What the model cannot take is refused before training.
+    return examples
 
 
 def require_short_questions(processor: VQAProcessor, data: VQAData) -> None:
@@ -52,7 +59,7 @@ def require_short_questions(processor: VQAProcessor, data: VQAData) -> None:
                     raise InputError(f"Question {question_id} of the {split} split: {error}") from error
 
 
-class VQATrainer(Trainer):
+class VQATrainer(ResumableTrainer, SharingTrainer):
     """Trains on `data`'s `train` split in batches grouped by image, and logs each loss term by name.
 
     Building it reads every picture of every split, so that a broken one stops the run before training.
@@ -68,14 +75,16 @@ class VQATrainer(Trainer):
         processing_class: VQAProcessor,
         **kwargs: Any,
     ) -> None:
-        self.data = data
+        self.data, model.processor = data, processing_class
+        precomputed = model.config.innermost.precomputed
+        self.widget_examples = read_widget_examples(args.widget_examples or [], processing_class, precomputed)
         for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # Trainer would set them, with a warning.
             setattr(model.config, name, getattr(processing_class.tokenizer, name))
         self.recorded: dict[str, tuple[Any, int]] = {}
         super().__init__(
             model=model,
             args=args,
-            train_dataset=labelled_rows(data.splits["train"]),
+            train_dataset=training_rows(data.splits["train"]),
             eval_dataset=data.splits.get("validation"),
             processing_class=processing_class,
             **kwargs,
@@ -100,7 +109,9 @@ class VQATrainer(Trainer):
         else:
             answers = [model.config.id2label[label] for label in range(model.config.num_labels)]
             self.targets = SoftTargets(answers, data.metric)
-        self.data_collator = VQACollator(processing_class, self.train_images, model.config.shares_images, self.targets)
+        self.data_collator: Any = VQACollator(
+            processing_class, self.train_images, model.config.shares_images, self.targets
+        )
 
     def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Any:
         if self.args.train_sampling_strategy != "random":
@@ -123,10 +134,18 @@ class VQATrainer(Trainer):
                 optimizer.add_param_group(group | {"params": slower, "lr": share * group["lr"]})
         return optimizer
 
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: torch.device) -> Tensor | None:
+        """The mean number of answer tokens in a step's batches, so that a token counts the same in any of them."""
+        if not batch_samples or "answer_mask" not in batch_samples[0]:
+            return None
+        counts = torch.stack([batch["answer_mask"].sum() for batch in batch_samples]).to(device)
+        return self.accelerator.reduce(counts.float().mean(), "mean")
+
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        outputs = model(**inputs)
+        outputs = model(**inputs, answer_tokens=num_items_in_batch)
+        self.record(outputs.get("statistics") or {})
         self.record({f"loss_{name}": term for name, term in outputs["loss_terms"].items()})
         return (outputs["loss"], outputs) if return_outputs else outputs["loss"]
 
@@ -181,41 +200,18 @@ class VQATrainer(Trainer):
         """Train, then calibrate the answers' scores on the validation split."""
         result = super().train(*args, **kwargs)
         validation = self.data.splits.get("validation")
-        if not self.model.config.generative and validation is not None and is_labelled(validation):
-            shares_images = self.model.config.shares_images
-            collator = VQACollator(self.processing_class, self.held_out_images, shares_images, self.targets)
+        if validation is not None and is_labelled(validation):
             batch_size = self.args.per_device_eval_batch_size
-            self.model.config.score_temperature = fit_score_temperature(self.model, collator, validation, batch_size)
+            predictor = Predictor(self.model, self.processing_class, self.held_out_images, batch_size)
+            self.calibrate(predictor, labelled_rows(validation))
         return result
+
+    def calibrate(self, predictor: Predictor, questions: Dataset) -> None:
+        if isinstance(self.targets, SoftTargets):
+            calibrate_listed(predictor, questions, self.targets)
+        else:
+            calibrate_written(predictor, questions, self.data.metric)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         self.require_finite_weights()  # Else a sound checkpoint would make way for this one.
         super().save_model(output_dir, _internal_call)
-        if self.args.should_save:
-            folder = Path(output_dir or self.args.output_dir)
-            (folder / TRAINING_ARGS_NAME).unlink(missing_ok=True)  # A pickle, which neither loading nor resuming reads.
-            if _internal_call:
-                (folder / DIGEST_NAME).write_text(self.data_digest, encoding="ascii")
-
-    @cached_property
-    def data_digest(self) -> str:
-        return training_digest(self.train_dataset, self.model.config.id2label)
-
-    def can_resume(self, checkpoint: str | Path) -> bool:
-        """Whether a checkpoint was trained on these very questions and answers."""
-        path = Path(checkpoint, DIGEST_NAME)
-        return path.is_file() and path.read_text(encoding="ascii") == self.data_digest
-
-    def require_resumable(self, checkpoint: str | Path) -> None:
-        if not self.can_resume(checkpoint):
-            raise InputError(
-                f"{checkpoint} was not trained on these questions and answers. Restore the training data to resume "
-                "it, or start afresh in another --output_dir."
-            )
-
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        self.require_resumable(resume_from_checkpoint)
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
-
-    def _issue_warnings_after_load(self, load_result: Any) -> None:
-        self.model.require_whole_checkpoint(load_result.missing_keys, load_result.unexpected_keys)

@@ -1,14 +1,13 @@
 """`robust-vqa caption`, and training on what it writes."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from processes import TORCHRUN, call
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from modeling_pdgh import captioner
@@ -89,10 +88,7 @@ def test_equal_work_is_done_once_and_a_kill_loses_one_batch(run, refused, captio
 
 
 def test_two_processes_share_the_work(run, caption, requests, tmp_path):
-    launch = sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    command = *launch, "--nproc-per-node=2", "-m", "robust_vqa_cli", *caption, "--output", tmp_path / "two.json"
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+    call(*TORCHRUN, "-m", "robust_vqa_cli", *caption, "--output", tmp_path / "two.json")
     shares = [len(json.loads(path.read_text())) for path in (tmp_path / "cache/captions").rglob("*.jsonl")]
     assert (len(shares), sum(shares)) == (2, 30)
     run(*caption, "--output", tmp_path / "one.json")

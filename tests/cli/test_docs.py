@@ -9,7 +9,6 @@ from datasets import Dataset
 from tiny import picture
 
 from robust_vqa import backbones
-from robust_vqa.hub.card import write_card
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,12 +26,6 @@ def test_the_python_page_runs(updn_options, tmp_path, monkeypatch, capsys):
         exec(snippet, names)
     assert {answer["answer"] for answer in names["answers"]} == {"red", "blue"}
     assert capsys.readouterr().out.splitlines()[-3] in ("red", "blue")
-
-
-def test_a_users_text_stays_text_in_the_card(tmp_path):
-    write_card(tmp_path, backbones.UpDnConfig(), "my `data` <b>", {})
-    card = (tmp_path / "README.md").read_text()
-    assert "<b>" not in card and "`data`" not in card
 
 
 def test_links_between_pages_lead_somewhere():

@@ -1,22 +1,14 @@
 """The package in processes of its own: installed outside the checkout, and under the launchers."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from processes import PACKAGES, TORCHRUN, call
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ["robust_vqa", "robust_vqa_cli", "modeling_mscg", "modeling_pdgh"]
-
-
-def call(*command, **options):
-    run = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert run.returncode == 0, run.stderr[-3000:]
-    return run.stdout
 
 
 @pytest.fixture
@@ -50,7 +42,8 @@ def test_an_installed_copy_trains(origin, train_flags, tmp_path):
     # An editable install would fill in for any module that the copy lacks.
     modules = {path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
     assert {path.relative_to(target) for path in target.rglob("*.py")} == modules
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
+    assert len(list(target.rglob("*_template.*"))) == 2
+    options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(target)}}
     assert str(target) in call(sys.executable, "-c", "import robust_vqa; print(robust_vqa.__file__)", **options)
     call(target / "bin/robust-vqa", "train", *train_flags, **options)
     assert result(tmp_path)["test_accuracy"] == 100
@@ -64,15 +57,14 @@ def test_accelerate_launches_the_example(train_flags, tmp_path):
 
 
 def test_two_processes_train_and_score_each_question_once(train_flags, tmp_path):
-    launch = sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
     flags = *train_flags, "--use_cpu", "--per_device_eval_batch_size=3"
-    call(*launch, "--nproc-per-node=2", ROOT / "examples/run_vqa.py", *flags)
+    call(*TORCHRUN, ROOT / "examples/run_vqa.py", *flags)
     assert json.loads((tmp_path / "run/run_arguments.json").read_text())["environment"]["processes"] == 2
     assert (result(tmp_path)["test_accuracy"], result(tmp_path)["test_questions"]) == (100, 12)
 
 
 def test_help_starts_without_torch():
-    for command in ([], ["score"], ["ask"], ["evaluate"], ["split"]):
+    for command in ([], ["score"], ["ask"], ["evaluate"], ["split"], ["push"], ["app"]):
         script = (
             f"import sys; sys.modules['torch'] = None; from robust_vqa_cli.main import main; main({command} + ['-h'])"
         )

@@ -49,14 +49,20 @@ def cached_table(
     prefix = xxhash.xxh3_64_hexdigest(os.fsencode(f"{kind}:{path.resolve()}"))
     target = folder / f"{prefix}-{xxhash.xxh3_64_hexdigest(repr(state).encode())}.arrow"
     with FileLock(folder / f"{prefix}.lock"):  # the processes of one run wait for the first, instead of all parsing
-        if not target.exists():
+        try:
+            return _mapped(target)
+        except (OSError, pa.ArrowInvalid):  # It is not there yet, or was cut short.
             logger.info("Converting %s (%.0f MB). This happens once.", path, status.st_size / 1e6)
             for stale in folder.glob(f"{prefix}-*"):
                 stale.unlink()
             with atomic_path(target) as partial, pa.ipc.new_file(str(partial), schema) as writer:
                 for batch in _batches(rows(), schema):
                     writer.write_batch(batch)
-        return pa.ipc.open_file(pa.memory_map(str(target))).read_all()
+        return _mapped(target)
+
+
+def _mapped(path: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
 
 
 @contextmanager

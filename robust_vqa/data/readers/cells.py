@@ -7,6 +7,8 @@ import re
 import unicodedata
 from typing import Any
 
+from robust_vqa.data.readers.nesting import require_shallow
+
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)*\]")
 _INVISIBLE = re.compile("[\0\u200b\ufeff]")
@@ -69,6 +71,7 @@ def as_list(value: Any, plural: bool = False) -> list[str]:
 
 
 def _parse_list(text: str, plural: bool) -> Any:
+    require_shallow(text, "the list", None)
     try:
         parsed = json.loads(text)
         return parsed if plural or all(isinstance(item, str | dict) for item in parsed) else text
@@ -79,7 +82,7 @@ def _parse_list(text: str, plural: bool) -> Any:
             return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
         if plural or text.startswith("[{"):
             return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
         raise ValueError(f'{text[:60]} is not a list such as ["red", "dark red"]') from None
     return text
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from robust_vqa.data.readers.json_files import reading
 from robust_vqa.data.readers.records import COLUMN_NAMES, find_column
 from robust_vqa.errors import InputError
+from robust_vqa.limits import MAX_TEXT_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ def _find_header(lines: list[str], columns: Mapping[str, str]) -> tuple[int, str
     """Return the index of the line, and the separator, that give the most known column names."""
 
     def score(candidate: tuple[int, str]) -> tuple[int, int]:
-        cells = next(csv.reader([lines[candidate[0]]], delimiter=candidate[1], skipinitialspace=True), [])
+        cells = next(csv.reader([lines[candidate[0]][:MAX_TEXT_CHARACTERS]], delimiter=candidate[1], skipinitialspace=True), [])
         known = sum(find_column(role, cells, columns) is not None for role in COLUMN_NAMES)
         # Two names make a header, so that a later row of data is never preferred to it. With none, the first line that
         # splits is taken, and the error lists its cells.
@@ -51,6 +52,9 @@ def stream_delimited(path: Path, columns: Mapping[str, str]) -> Iterator[tuple[i
                     yield line, dict(zip(header, cells, strict=False))
                 line = skipped + rows.line_num + 1
         except csv.Error as error:
+            if "field limit" in str(error):
+                limit = f"a cell is far over the limit of {MAX_TEXT_CHARACTERS:,} characters, or a quote is not closed"
+                raise InputError(f"{path}, line {line}: {limit}. {_QUOTING}") from None
             raise InputError(f"{path}, line {line}: a quote is not closed properly ({error}). {_QUOTING}") from None
 
 

@@ -18,7 +18,7 @@ class PictureStore:
 
     def add(self, content: bytes) -> Path:
         path = self.folder / xxhash.xxh3_128_hexdigest(content)
-        if not path.exists():
+        if not (path.exists() and path.stat().st_size == len(content)):
             with atomic_path(path) as partial:
                 partial.write_bytes(content)
         return path

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import ijson
 
+from robust_vqa.data.readers.nesting import NestingGuard, require_shallow
 from robust_vqa.errors import InputError
 
 _WHOLE_FILE_BYTES = 2**23  # up to here a file can be parsed whole, which is faster and gives errors with a line
@@ -45,7 +46,7 @@ def _open(path: Path) -> IO[str]:
 
 def _parse(text: str, path: Path, first_line: int = 1) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(require_shallow(text, path, first_line))
     except json.JSONDecodeError as error:
         place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
         found = text[max(error.pos - 10, 0) : error.pos + 20]
@@ -67,7 +68,7 @@ def _stream(path: Path, parse: Any, prefix: str) -> Iterator[Any]:
     with reading(path), path.open("rb") as file:
         file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
         try:
-            yield from parse(file, prefix, use_float=True)
+            yield from parse(NestingGuard(path, file=file), prefix, use_float=True)
         except ijson.JSONError as error:
             if path.stat().st_size <= _WHOLE_FILE_BYTES:
                 load_json(path)  # its error gives the line

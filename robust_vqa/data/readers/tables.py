@@ -81,7 +81,7 @@ def _is_json_lines(start: str, suffix: str, columns: Mapping[str, str]) -> bool:
     first, _, rest = start.partition("\n")
     try:
         record = json.loads(first)
-    except ValueError:
+    except (ValueError, RecursionError):
         return not start or (suffix != ".json" and first.strip() != "{")
     return bool(rest.strip()) or not isinstance(record, dict) or _is_record(record, columns)
 

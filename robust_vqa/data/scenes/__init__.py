@@ -35,19 +35,19 @@ def load_scenes(seed: int = 0, train_images: int = _IMAGES["train"]) -> VQAData:
     if train_images < 1:
         raise InputError(f"The scenes set needs at least one training image, not {train_images}.")
     folder = cache_folder("scenes") / f"v{SCENES_VERSION}-seed{seed}-train{train_images}"
-    if not (folder / _TABLES).exists():
-        with FileLock(f"{folder}.lock"):
-            if not (folder / _TABLES).exists():
-                _build(folder, seed, train_images)
-
-    tables = json.loads((folder / _TABLES).read_text(encoding="utf-8"))
+    with FileLock(f"{folder}.lock"):
+        try:
+            tables = json.loads((folder / _TABLES).read_bytes())
+        except (FileNotFoundError, ValueError):  # It is not there yet, or was cut short.
+            _build(folder, seed, train_images)
+            tables = json.loads((folder / _TABLES).read_bytes())
     images = [image | {"path": str(folder / f"{image['image_id']}.png")} for image in tables.pop("images")]
     with_subset = Features(QUESTION_FEATURES | {"subset": Value("string")})
     splits = {
         split: _table(rows, with_subset if split == "test_compositional" else QUESTION_FEATURES)
         for split, rows in tables.items()
     }
-    return VQAData("scenes", splits, _table(images, IMAGE_FEATURES), metric="exact_match")
+    return VQAData("scenes", splits, _table(images, IMAGE_FEATURES), metric="exact_match", public_name="scenes")
 
 
 def _table(rows: list[dict[str, Any]], features: Features) -> Dataset:

@@ -1,0 +1,65 @@
+"""A trainer's model card, and its way to the Hub."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import Trainer
+
+from robust_vqa.data.schema import VQAData
+from robust_vqa.hub.card import Scores, render_card, write_widget
+from robust_vqa.hub.publishing import CARD_NAME, require_public_base, uploading
+from robust_vqa.metrics import is_labelled, score_predictions
+from robust_vqa.training.prediction import evaluating
+
+CARD_ARGUMENTS = (
+    *("learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "max_grad_norm", "adamax"),
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "questions_per_image", "bf16", "fp16", "seed"),
+)
+
+
+class SharingTrainer(Trainer):
+    """The part of `VQATrainer` that publishes. Trainer's own would upload the whole output folder."""
+
+    data: VQAData
+    widget_examples: list[tuple[bytes, str]]
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        require_public_base(self.model.config)
+        with uploading(self.args.hub_model_id or self.args.output_dir):
+            super().init_hf_repo(token, private)
+
+    def create_model_card(self, scores: Scores | None = None) -> None:
+        """Write the card of the model in `output_dir`. Without `scores`, the labelled held-out splits are scored."""
+        data, args, folder = self.data, self.args, Path(self.args.output_dir)
+        if scores is None:
+            splits = [name for name, rows in data.splits.items() if name != "train" and is_labelled(rows)]
+            scores = {split: score_predictions(data, split, self.predict(split)) for split in splits}
+        settings = {
+            "training questions": len(self.train_dataset),
+            "epochs": round(self.state.epoch or 0, 2),
+            "steps": self.state.global_step,
+            "processes": args.world_size,
+            **{name: value for name, value in args.to_dict().items() if name in CARD_ARGUMENTS},
+        }
+        with evaluating(self.model):
+            if self.is_world_process_zero():
+                widget = write_widget(folder, self.model, self.processing_class, self.widget_examples)
+                card = render_card(self.model.config, str(folder), data.public_name, settings, scores, widget)
+                (folder / CARD_NAME).write_text(card, encoding="utf-8")
+        self.model.origin = str(folder.absolute()), {}
+
+    def push_to_hub(self, commit_message: str | None = "End of training", **options: Any) -> Any:
+        """Save the model and its card, and upload what answering needs. `options` are those of the model's method."""
+        self.save_model(_internal_call=True)
+        self.create_model_card()
+        return self.upload(commit_message=commit_message, **options)
+
+    def upload(self, **options: Any) -> Any:
+        args = self.args
+        settings = {"token": args.hub_token, "private": args.hub_private_repo, "revision": args.hub_revision}
+        settings |= {name: value for name, value in options.items() if value is not None}
+        repo_id = settings.pop(
+            "repo_id", self.hub_model_id or args.hub_model_id or Path(args.output_dir).resolve().name
+        )
+        with evaluating(self.model):
+            return self.model.push_to_hub(repo_id, **settings) if self.is_world_process_zero() else None

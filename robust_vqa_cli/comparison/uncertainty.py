@@ -1,0 +1,63 @@
+"""Accuracy on a view, and how sure a difference in it is."""
+
+from collections.abc import Sequence
+from statistics import fmean, stdev, variance
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+RESAMPLES = 2000
+RESAMPLES_AT_ONCE = 100
+
+
+def numbered(keys: Sequence[Any]) -> np.ndarray:
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def summed(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> sparse.csr_array:
+    return sparse.coo_array((values, (rows, columns))).tocsr()
+
+
+class Scorer:
+    """Answer-balanced accuracy under any weighting of the images. With one type and one answer it is plain accuracy."""
+
+    def __init__(self, images: Sequence[Any], types: Sequence[Any] | None = None, truths: Sequence[Any] = ()) -> None:
+        self.images = numbered(images)
+        pairs = list(zip(types, truths, strict=True)) if types is not None else [(None, None)] * len(images)
+        self.groups = numbered(pairs)
+        type_of = numbered([kind for kind, _ in dict.fromkeys(pairs)])
+        self.to_types = summed(np.arange(len(type_of)), type_of, np.ones(len(type_of)))
+        self.sizes = summed(self.images, self.groups, np.ones(len(images)))
+
+    def weighted(self, earned: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """One percentage for each row of `weights`, `[resamples, images]`."""
+        sizes, totals = weights @ self.sizes, weights @ summed(self.images, self.groups, earned)
+        means = (totals / sizes.clip(min=1)) @ self.to_types / ((sizes > 0).astype(float) @ self.to_types).clip(min=1)
+        return 100 * np.average(means, axis=1, weights=sizes @ self.to_types)
+
+    def accuracy(self, earned: np.ndarray) -> float:
+        return float(self.weighted(earned, np.ones((1, self.sizes.shape[0])))[0])
+
+    def interval(self, gained: np.ndarray) -> list[float]:
+        """The 95% interval of a paired difference. Whole images are resampled, as their questions go together."""
+        random, count, found = np.random.default_rng(0), self.sizes.shape[0], []
+        for _ in range(RESAMPLES // RESAMPLES_AT_ONCE):
+            weights = random.multinomial(count, np.full(count, 1 / count), RESAMPLES_AT_ONCE)
+            found.append(self.weighted(gained, weights.astype(float)))
+        return np.percentile(found, [2.5, 97.5]).tolist()
+
+    def summary(self, runs: Sequence[np.ndarray]) -> dict[str, Any]:
+        values = [self.accuracy(earned) for earned in runs]
+        return {"accuracy": fmean(values), "spread": stdev(values) if len(values) > 1 else None, "runs": values}
+
+    def difference(self, runs: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> dict[str, Any]:
+        """It is measurable if its interval excludes 0, and it is over twice its standard error across the seeds."""
+        gained = np.mean(runs, axis=0) - np.mean(others, axis=0)
+        value, (low, high) = self.accuracy(gained), self.interval(gained)
+        sides = [[self.accuracy(earned) for earned in side] for side in (runs, others) if len(side) > 1]
+        seed_error = sum(variance(side) / len(side) for side in sides) ** 0.5
+        # One image cannot be resampled.
+        measurable = (low > 1e-9 or high < -1e-9) and abs(value) > 2 * seed_error and self.sizes.shape[0] > 1
+        return {"difference": value, "interval": [low, high], "measurable": bool(measurable)}

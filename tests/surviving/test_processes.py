@@ -1,0 +1,74 @@
+"""Two CPU processes against one."""
+
+import json
+from pathlib import Path
+
+import data_parallel
+import pytest
+import torch
+from accelerate.commands.config.config_args import load_config_from_file
+from accelerate.state import AcceleratorState
+from processes import TORCHRUN, call
+from torch.testing import assert_close
+
+METHODS = {
+    "none": [],
+    "mscg": ["--refresh_steps=1", "--alignment_weight=1"],
+    "pdgh": ["--head_dropout=0", "--margin_noise=0"],
+}
+METHODS["mscg+pdgh"] = METHODS["mscg"] + METHODS["pdgh"]
+
+
+def test_two_processes_match_one_and_share_the_work(model_flags, tmp_path):
+    common = (
+        "--max_steps=2",
+        "--optim=sgd",
+        "--learning_rate=0.02",
+        "--warmup_steps=0",
+        "--max_grad_norm=0",
+        "--use_cpu",
+    )
+    jobs = [
+        [*model_flags(backbone), *quiet, f"--method={method}", *flags, *common, f"--output_dir={tmp_path / 'run'}"]
+        for backbone, quiet in {"updn": ["--dropout=0", "--classifier_dropout=0"], "qwen3_vl": []}.items()
+        for method, flags in METHODS.items()
+    ]
+    halves = [[*job, "--per_device_train_batch_size=6", "--per_device_eval_batch_size=4"] for job in jobs]
+    call(
+        *TORCHRUN,
+        data_parallel.__file__,
+        json.dumps(halves),
+        tmp_path,
+        env={"ROBUST_VQA_CACHE": str(tmp_path / "cache")},
+    )
+    (first, first_counts), (second, second_counts) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+
+    for job, mine, other in zip(jobs, first, second, strict=True):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        alone = data_parallel.two_steps([*job, "--per_device_train_batch_size=12"])
+        assert (mine["processes"], alone["processes"]) == (2, 1)
+        for part in ("gradients", "bank"):
+            assert_close(mine[part], other[part], atol=0, rtol=0)
+            assert_close(mine[part], alone[part], atol=2e-5, rtol=1e-3, msg=lambda text, job=job: f"{text}\n{job}")
+        assert mine["answers"] == other["answers"] == alone["answers"]
+
+    pictures = sum(len(split.unique("image_id")) for split in data_parallel.captioned_scenes().splits.values())
+    for name, total in {"encoded": 2 * pictures, "answered": 21 * len(jobs)}.items():
+        assert first_counts[name] + second_counts[name] == total and 0 < first_counts[name] < total
+
+
+def test_accumulation_weighs_a_vlms_answer_tokens_as_one_batch_does(model_flags, tmp_path):
+    def gradients(size, steps):
+        AcceleratorState._reset_state(reset_partial_state=True)
+        sizes = f"--per_device_train_batch_size={size}", f"--gradient_accumulation_steps={steps}", "--max_steps=1"
+        return data_parallel.two_steps([*model_flags("qwen3_vl"), *sizes, f"--output_dir={tmp_path}"])["gradients"]
+
+    assert_close(gradients(4, 3), gradients(12, 1), atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("examples/accelerate/*.yaml")), ids=lambda path: path.stem
+)
+def test_accelerate_reads_the_shipped_configs(path):
+    config = load_config_from_file(str(path))
+    assert (config.num_processes > 1) == (not path.stem.startswith("one-gpu")) == (config.distributed_type != "NO")
