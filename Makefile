@@ -9,6 +9,7 @@ PICTURE := from robust_vqa.data.scenes import load_scenes; print(load_scenes().i
 quickstart: $(VENV)/.installed
 	test -f $(RUN)/train_results.json || $(BIN)/robust-vqa train examples/recipes/quickstart.yaml --output_dir $(RUN)
 	$(BIN)/robust-vqa ask --model $(RUN) "$$($(BIN)/python -c '$(PICTURE)')" "How many objects are there?"
+	$(BIN)/robust-vqa compare examples/recipes/quickstart.yaml --methods mscg pdgh --seeds 0 --output_dir $(RUN)-comparison
 
 test: $(VENV)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal

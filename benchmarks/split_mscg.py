@@ -23,11 +23,11 @@ import numpy as np
 import pyarrow as pa
 from textblob.en import lexicon
 
-from modeling_mscg.compositions import Compositions, Samples
-from modeling_mscg.splits import encode_samples
 from robust_vqa.data.readers.arrow import to_table
 from robust_vqa.data.schema import IMAGE_FEATURES, QUESTION_FEATURES
-from robust_vqa.data.writing import write_split
+from robust_vqa.splits.compositional import encode_samples
+from robust_vqa.splits.compositions import Compositions, Samples
+from robust_vqa.splits.writing import write_split
 
 # Questions and images, close to GQA's balanced training set and its full validation set.
 SIZES = {"train": (1_000_000, 72_000), "test": (2_000_000, 10_500)}

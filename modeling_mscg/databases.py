@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 from datasets import Dataset
 
 from modeling_mscg.configuration_mscg import MSCGConfig
-from modeling_mscg.primitives import linguistic_primitives, visual_primitives
 from robust_vqa.backbones.label_embeddings import has_text_tower
 from robust_vqa.data.pictures import open_picture
+from robust_vqa.data.primitives import linguistic_primitives, visual_primitives
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.training.labelling import label_pictures

@@ -9,8 +9,8 @@ from datasets import Dataset
 from torch import Tensor
 
 from modeling_mscg.databases import labelled_images, relative_box, resolve_frame
-from modeling_mscg.primitives import visual_primitives
 from robust_vqa.backbones.processing_vqa import VQAProcessor
+from robust_vqa.data.primitives import visual_primitives
 from robust_vqa.training.collator import Rows
 
 # Every step encodes them all.

@@ -8,9 +8,9 @@ from torch.nn import functional as F
 from modeling_mscg.bank import pool, word_weights
 from modeling_mscg.databases import RegionContext, WordContext, build_databases
 from modeling_mscg.modeling_mscg import RetrievalAugmentedVQA
-from modeling_mscg.primitives import linguistic_primitives
 from modeling_mscg.retrieval_mscg import VectorBank
 from robust_vqa.backbones.processing_vqa import VQAProcessor
+from robust_vqa.data.primitives import linguistic_primitives
 from robust_vqa.data.schema import VQAData
 from robust_vqa.hub.answering import to_device
 

@@ -1,13 +1,25 @@
 """PDGH: geometric debiasing for skewed answer priors. Importing it registers its model and the backbones."""
 
-from modeling_pdgh.caption_files import with_captions
-from modeling_pdgh.captioner import CaptionSettings
-from modeling_pdgh.captioning import caption_training_split
+from typing import TYPE_CHECKING
+
 from modeling_pdgh.configuration_pdgh import PDGHConfig
 from modeling_pdgh.modeling_pdgh import PDGHForVQA
-from modeling_pdgh.trainer import PDGHTrainer
 from robust_vqa.hub.registration import register_model
+from robust_vqa.lazy import import_on_use
+
+if TYPE_CHECKING:
+    from modeling_pdgh.caption_files import with_captions
+    from modeling_pdgh.captioner import CaptionSettings
+    from modeling_pdgh.captioning import caption_training_split
+    from modeling_pdgh.trainer import PDGHTrainer
 
 register_model(PDGHForVQA)
 
 __all__ = ["CaptionSettings", "PDGHConfig", "PDGHForVQA", "PDGHTrainer", "caption_training_split", "with_captions"]
+__getattr__ = import_on_use(
+    __name__,
+    CaptionSettings="captioner",
+    PDGHTrainer="trainer",
+    caption_training_split="captioning",
+    with_captions="caption_files",
+)

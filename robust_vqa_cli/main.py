@@ -1,7 +1,9 @@
 """Dispatch to a command, importing only that one so that `--help` and `score` start without torch."""
 
 import argparse
+import atexit
 import errno
+import gc
 import importlib
 import logging
 import sys
@@ -30,6 +32,10 @@ def main(argv: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1]).command
 
+    # The libraries make a million lasting objects. Searching them for garbage would take a third of the start, and
+    # a second at the end.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     for package in ("robust_vqa", "robust_vqa_cli", "modeling_mscg", "modeling_pdgh"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -50,7 +50,7 @@ def main(argv: list[str]) -> None:
         raise InputError(f"--per_subset is {options.per_subset}. Ask for at least one question.")
 
     # These take seconds to import, which --help and a mistyped flag should not pay.
-    from robust_vqa.data.writing import check_split_folder, write_split
+    from robust_vqa.splits.writing import check_split_folder, write_split
     from robust_vqa_cli.split_building import build_split
 
     folder = Path(options.output_dir).expanduser().absolute()

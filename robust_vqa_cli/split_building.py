@@ -7,13 +7,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from modeling_mscg.primitives import question_lemmas
-from modeling_mscg.splits import compositional_split
-from modeling_pdgh.splits import as_slake_lb, changing_priors_split, main_answers, out_of_distribution_split
 from robust_vqa.data.arguments import DataArguments
 from robust_vqa.data.loading import load_data, load_split
-from robust_vqa.data.splitting import BuiltSplit, as_table, pool_questions, without_pooled
+from robust_vqa.data.primitives import question_lemmas
 from robust_vqa.errors import InputError
+from robust_vqa.splits.compositional import compositional_split
+from robust_vqa.splits.pool import BuiltSplit, as_table, pool_questions, without_pooled
+from robust_vqa.splits.priors import as_slake_lb, changing_priors_split, main_answers, out_of_distribution_split
 
 logger = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir")
 STEP = "a training step"
@@ -16,10 +17,10 @@ STEP = "a training step"
 
 def start(argv, cache, log, **fate):
     context = multiprocessing.get_context("forkserver")
-    models = (f"transformers.models.{name}.modeling_{name}" for name in ("idefics3", "siglip", "bert", "llama"))
-    context.set_forkserver_preload(["robust_vqa_cli.train", "keybert", "textblob", *models])
+    context.set_forkserver_preload(["warm_imports"])
     process = context.Process(target=live, args=(list(map(str, argv)), str(cache), str(log)), kwargs=fate)
-    process.start()
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):  # for the server, when it first starts
+        process.start()
     return process
 
 
@@ -43,6 +44,7 @@ def live(argv, cache, log, moment=None, full_at=None):
     os.environ["ROBUST_VQA_CACHE"] = cache
     torch.set_num_threads(1)
     feature_store.SHARD_SECONDS = 0
+    os.fsync = lambda file: None  # It is slow, and matters only when the machine itself dies.
     step, seen = VQATrainer.training_step, []
     VQATrainer.training_step = lambda *args, **kwargs: sys.audit("open", STEP) or step(*args, **kwargs)
 

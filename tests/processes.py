@@ -1,6 +1,7 @@
 """Helpers for tests that need a process of their own."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -12,5 +13,5 @@ TORCHRUN = sys.executable, "-m", "torch.distributed.run", "--standalone", "--loc
 def call(*command, env=None, **options):
     settings = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "env": os.environ | (env or {})}
     run = subprocess.run(list(map(str, command)), **settings, **options)
-    assert run.returncode == 0, run.stderr[-4000:]
+    assert run.returncode == 0, "\n".join(re.findall(r"\[rank0\]: (.*)", run.stderr))[-4000:] or run.stderr[-4000:]
     return run.stdout

@@ -8,7 +8,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from peft import LoraConfig, get_peft_model
 from torch import nn
 from transformers import AutoModelForImageTextToText, BitsAndBytesConfig
 from transformers.utils import is_bitsandbytes_available, is_kernels_available
@@ -74,6 +73,8 @@ def load_base_model(config: VLMConfig, **options: Any) -> Any:
 
 
 def add_lora(model: Any, config: VLMConfig) -> Any:
+    from peft import LoraConfig, get_peft_model  # It takes a second, which other backbones should not pay.
+
     lora = LoraConfig(
         r=config.lora_rank,
         lora_alpha=config.lora_alpha,

@@ -34,6 +34,11 @@ def requirements(config: VQAConfig) -> list[str]:
     return [*REQUIREMENTS, *["peft>=0.19"] * config.adapter_only, *["bitsandbytes>=0.49"] * quantised]
 
 
+def own_class(module: nn.Module) -> type:
+    """FSDP gives a module a class that it makes on the spot."""
+    return next(cls for cls in type(module).__mro__ if not cls.__module__.startswith("torch."))
+
+
 def base_model_options(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `from_pretrained` that are meant for a checkpoint's base model."""
     if given.get("quantization_config") is not None:
@@ -72,6 +77,9 @@ class VQAPreTrainedModel(PreTrainedModel):
         """No, in Transformers' sense: `generate` here is greedy, and reads no generation config."""
         return False
 
+    def get_input_embeddings(self) -> None:
+        """None that other libraries should handle apart: FSDP would shard them by themselves."""
+
     def init_weights(self) -> None:
         """Do nothing: layers initialise themselves, and a second pass would re-randomise a wrapped model's LoRA."""
 
@@ -92,7 +100,7 @@ class VQAPreTrainedModel(PreTrainedModel):
         if is_main_process:
             folder = Path(save_directory)
             folder.mkdir(parents=True, exist_ok=True)
-            models = [type(module) for module in self.modules() if isinstance(module, VQAPreTrainedModel)]
+            models = [own_class(module) for module in self.modules() if isinstance(module, VQAPreTrainedModel)]
             bundle_code([*models, type(self.config), RobustVQAPipeline, EndpointHandler], folder, ENTRY_MODULE)
             (folder / "requirements.txt").write_text("\n".join(requirements(self.config)) + "\n", encoding="ascii")
             pipeline = {
@@ -103,7 +111,7 @@ class VQAPreTrainedModel(PreTrainedModel):
             self.config.custom_pipelines = {REMOTE_TASK: pipeline}
             self.config.auto_map = {
                 "AutoConfig": f"{ENTRY_MODULE}.{type(self.config).__name__}",
-                **dict.fromkeys(AUTO_MODELS, f"{ENTRY_MODULE}.{type(self).__name__}"),
+                **dict.fromkeys(AUTO_MODELS, f"{ENTRY_MODULE}.{own_class(self).__name__}"),
             }
         # Keys keep their in-memory names, which is what Trainer expects when it resumes.
         super().save_pretrained(save_directory, is_main_process, **{**kwargs, "save_original_format": False})

@@ -70,8 +70,8 @@ def table_digest(table: Dataset, prefix: str = "") -> str:
     return digest.hexdigest()
 
 
-def flush_files(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
+def flush_files(folder: Path, pattern: str) -> None:
+    for path in filter(Path.is_file, folder.rglob(pattern)):
         with path.open("rb+") as file:
             os.fsync(file.fileno())
 
@@ -138,7 +138,7 @@ class ResumableTrainer(Trainer):
             finally:
                 args.save_total_limit = limit
             if args.should_save:
-                flush_files(folder)
+                flush_files(folder, TRAINER_STATE_NAME)
                 for other in run.glob(CHECKPOINTS):  # One that was cut short would count towards the limit.
                     if other.is_dir() and checkpoint_step(other) is None:
                         remove_checkpoint(other)
@@ -149,7 +149,7 @@ class ResumableTrainer(Trainer):
         """The last step before the state file, which must not vouch for a part that some process has yet to write."""
         super()._save_rng_state(output_dir)
         self.accelerator.wait_for_everyone()
-        flush_files(Path(output_dir))
+        flush_files(Path(output_dir), "*")
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         self.require_resumable(resume_from_checkpoint)

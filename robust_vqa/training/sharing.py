@@ -6,6 +6,7 @@ from typing import Any
 from transformers import Trainer
 
 from robust_vqa.data.schema import VQAData
+from robust_vqa.errors import InputError
 from robust_vqa.hub.card import Scores, render_card, write_widget
 from robust_vqa.hub.publishing import CARD_NAME, require_public_base, uploading
 from robust_vqa.metrics import is_labelled, score_predictions
@@ -23,8 +24,13 @@ class SharingTrainer(Trainer):
     data: VQAData
     widget_examples: list[tuple[bytes, str]]
 
-    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+    def require_pushable(self) -> None:
         require_public_base(self.model.config)
+        if self.is_fsdp_enabled:
+            raise InputError("A sharded model cannot be pushed. Train without that, then run `robust-vqa push`.")
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        self.require_pushable()
         with uploading(self.args.hub_model_id or self.args.output_dir):
             super().init_hf_repo(token, private)
 
@@ -55,11 +61,11 @@ class SharingTrainer(Trainer):
         return self.upload(commit_message=commit_message, **options)
 
     def upload(self, **options: Any) -> Any:
+        self.require_pushable()
         args = self.args
         settings = {"token": args.hub_token, "private": args.hub_private_repo, "revision": args.hub_revision}
         settings |= {name: value for name, value in options.items() if value is not None}
         repo_id = settings.pop(
             "repo_id", self.hub_model_id or args.hub_model_id or Path(args.output_dir).resolve().name
         )
-        with evaluating(self.model):
-            return self.model.push_to_hub(repo_id, **settings) if self.is_world_process_zero() else None
+        return self.model.push_to_hub(repo_id, **settings) if self.is_world_process_zero() else None

@@ -1,5 +1,6 @@
 """Put one run's model to every question, with the right pictures and with wrong ones."""
 
+import gc
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -33,6 +34,7 @@ class Measured:
 
 
 def open_predictor(run: Run, data: VQAData, splits: dict[str, Scored]) -> Predictor:
+    gc.collect()  # the model before this one
     model, processor = load_model(str(run.folder), "runs")
     training = run.record["training"]
     images = open_images(model, processor, data, list(splits), cache=training["feature_cache"])

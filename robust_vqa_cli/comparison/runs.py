@@ -1,5 +1,6 @@
 """The runs to compare: trained here alike, or finished elsewhere."""
 
+import gc
 import json
 import logging
 import sys
@@ -82,6 +83,7 @@ def finish_run(arguments: Arguments, data: VQAData) -> Run:
         logger.info(f"Training {folder.name}.")
         with redirect_stdout(sys.stderr):
             train(arguments, data)
+        gc.collect()  # A trainer and its callbacks refer to each other, and hold the model.
     return Run.open(folder)
 
 

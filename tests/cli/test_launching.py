@@ -69,3 +69,9 @@ def test_help_starts_without_torch():
             f"import sys; sys.modules['torch'] = None; from robust_vqa_cli.main import main; main({command} + ['-h'])"
         )
         assert "usage: robust-vqa" in call(sys.executable, "-c", script)
+
+
+def test_a_split_is_built_without_torch(colour_data, tmp_path):
+    script = "import sys; from robust_vqa_cli.main import main; main(); assert 'torch' not in sys.modules"
+    call(sys.executable, "-c", script, "split", "cp", *colour_data, "--output_dir", tmp_path / "split")
+    assert (tmp_path / "split/test.jsonl").exists()

@@ -13,9 +13,9 @@ from torch.testing import assert_close
 from modeling_mscg import BankRefreshCallback, RetrievalAugmentedVQA, retrieval_mscg
 from modeling_mscg.bank import box_weights
 from modeling_mscg.databases import WordContext, region_database, sample_per_primitive, word_database
-from modeling_mscg.primitives import question_lemmas, visual_primitives
 from modeling_mscg.retrieval_mscg import VectorBank, top_k
 from robust_vqa.backbones import build_updn, build_vlm
+from robust_vqa.data.primitives import question_lemmas, visual_primitives
 from robust_vqa.errors import InputError
 
 QUESTIONS = ["What color?", "Is there a small blue square left of the circle?", "How many shapes?"]

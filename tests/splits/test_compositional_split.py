@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modeling_mscg.primitives import linguistic_primitives
-from modeling_mscg.splits import SUBSETS, compositional_split
+from robust_vqa.data.primitives import linguistic_primitives
 from robust_vqa.data.scenes import held_out_pairs, load_scenes
 from robust_vqa.data.schema import IMAGE_FEATURES
 from robust_vqa.errors import InputError
+from robust_vqa.splits.compositional import SUBSETS, compositional_split
 
 # Words and labels share spellings, which must not be confused, and there are more of each than fit in a byte.
 NOUNS = ["dog", "cat", "table", "chair", "horse", "window", "tree", "car", "road", "boat"]

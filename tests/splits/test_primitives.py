@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modeling_mscg import primitives
-from modeling_mscg.primitives import linguistic_primitives, question_lemmas, visual_primitives
+from robust_vqa.data import primitives
+from robust_vqa.data.primitives import linguistic_primitives, question_lemmas, visual_primitives
 from robust_vqa.errors import InputError
 
 

@@ -7,9 +7,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from modeling_pdgh.splits import changing_priors_split, main_answers, out_of_distribution_split
-from robust_vqa.data.splitting import seeded_order
 from robust_vqa.errors import InputError
+from robust_vqa.splits.pool import seeded_order
+from robust_vqa.splits.priors import changing_priors_split, main_answers, out_of_distribution_split
 
 TYPES = ["what color", "what is", "is", "how many", "what color is"]
 ANSWERS = ["red", "dark red", "dark", "yes", "no", "2"]

@@ -10,6 +10,7 @@ from accelerate.commands.config.config_args import load_config_from_file
 from accelerate.state import AcceleratorState
 from processes import TORCHRUN, call
 from torch.testing import assert_close
+from transformers import AutoModel
 
 METHODS = {
     "none": [],
@@ -72,3 +73,19 @@ def test_accumulation_weighs_a_vlms_answer_tokens_as_one_batch_does(model_flags,
 def test_accelerate_reads_the_shipped_configs(path):
     config = load_config_from_file(str(path))
     assert (config.num_processes > 1) == (not path.stem.startswith("one-gpu")) == (config.distributed_type != "NO")
+
+
+def test_a_sharded_run_resumes_and_ends_as_one_process_does(run, model_flags, colour_data, tmp_path):
+    steps = "--max_steps=3", "--adam_epsilon=1", "--learning_rate=0.05", "--save_minutes=1e-9", "--use_cpu"
+    flags = [*model_flags("qwen3_vl"), *colour_data, "--method=mscg+pdgh", *METHODS["mscg+pdgh"], *steps]
+    halves = [
+        *flags,
+        "--per_device_train_batch_size=4",
+        "--per_device_eval_batch_size=5",
+        f"--output_dir={tmp_path / 'two'}",
+    ]
+    call(*TORCHRUN, Path(data_parallel.__file__).with_name("sharded_on_cpu.py"), json.dumps(halves))
+    run("train", *flags, "--output_dir", tmp_path / "one")
+    one, two = (AutoModel.from_pretrained(tmp_path / name).state_dict() for name in ("one", "two"))
+    assert_close(two, one, atol=1e-4, rtol=1e-3)
+    assert len({(tmp_path / name / "test_predictions.json").read_text() for name in ("one", "two")}) == 1

@@ -22,7 +22,10 @@ def _find_header(lines: list[str], columns: Mapping[str, str]) -> tuple[int, str
     """Return the index of the line, and the separator, that give the most known column names."""
 
     def score(candidate: tuple[int, str]) -> tuple[int, int]:
-        cells = next(csv.reader([lines[candidate[0]][:MAX_TEXT_CHARACTERS]], delimiter=candidate[1], skipinitialspace=True), [])
+        cells = next(
+            csv.reader([lines[candidate[0]][: csv.field_size_limit()]], delimiter=candidate[1], skipinitialspace=True),
+            [],
+        )
         known = sum(find_column(role, cells, columns) is not None for role in COLUMN_NAMES)
         # Two names make a header, so that a later row of data is never preferred to it. With none, the first line that
         # splits is taken, and the error lists its cells.

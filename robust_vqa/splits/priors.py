@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from robust_vqa.data.readers.arrow import with_column
-from robust_vqa.data.splitting import BuiltSplit, seeded_order
 from robust_vqa.errors import InputError
 from robust_vqa.metrics.rules import rule_for
+from robust_vqa.splits.pool import BuiltSplit, seeded_order
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from modeling_mscg.compositions import KINDS, Compositions, Samples, encode_sets
-from modeling_mscg.primitives import question_lemmas, visual_primitives
+from robust_vqa.data.primitives import question_lemmas, visual_primitives
 from robust_vqa.data.readers.arrow import BATCH_ROWS, to_table
-from robust_vqa.data.splitting import BuiltSplit, seeded_order
 from robust_vqa.errors import InputError
+from robust_vqa.splits.compositions import KINDS, Compositions, Samples, encode_sets
+from robust_vqa.splits.pool import BuiltSplit, seeded_order
 
 logger = logging.getLogger(__name__)
 
