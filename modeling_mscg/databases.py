@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from datasets import Dataset
 
 from modeling_mscg.configuration_mscg import MSCGConfig
+from robust_vqa.backbones.configuration_vqa import LOCAL
 from robust_vqa.backbones.label_embeddings import has_text_tower
 from robust_vqa.data.pictures import open_picture
 from robust_vqa.data.primitives import linguistic_primitives, visual_primitives
@@ -106,7 +107,8 @@ def labelling_encoder(config: MSCGConfig) -> dict[str, Any]:
     backbone = config.innermost
     if config.label_model:
         return {"vision_encoder": config.label_model}
-    if getattr(backbone, "vision_encoder_config", None) and has_text_tower(backbone.vision_encoder):
+    has_encoder = getattr(backbone, "vision_encoder_config", None) and backbone.vision_encoder != LOCAL
+    if has_encoder and has_text_tower(backbone.vision_encoder):
         return {name: getattr(backbone, name) for name in ("vision_encoder", "image_size", "grid_size")}
     return {}
 

@@ -5,7 +5,7 @@ from typing import Any
 from modeling_mscg import BankRefreshCallback, MSCGTrainer, RetrievalAugmentedVQA
 from modeling_pdgh import PDGHForVQA, PDGHTrainer
 from robust_vqa.backbones import build_cfr, build_updn, build_vlm
-from robust_vqa.backbones.configuration_vqa import VQAConfig
+from robust_vqa.backbones.configuration_vqa import VQAConfig, pinned
 from robust_vqa.backbones.modeling_vqa import VQABackbone
 from robust_vqa.backbones.processing_vqa import VQAProcessor
 from robust_vqa.data import VQAData
@@ -57,7 +57,9 @@ def inherit_options(saved: VQAConfig, given: Options) -> Options:
     for part in (part for part in saved.parts if part.model_type in given):
         is_backbone, kept = part is saved.innermost, {name: getattr(part, name) for name in part.options()}
         for name, value in given[part.model_type].items():
-            if value != kept[name] and (name not in FREE_IN_A_BACKBONE if is_backbone else name in FIXED_IN_A_METHOD):
+            if pinned(name, value) != kept[name] and (
+                name not in FREE_IN_A_BACKBONE if is_backbone else name in FIXED_IN_A_METHOD
+            ):
                 raise InputError(f"--init_from has {name} {kept[name]!r}, which its weights depend on. Drop --{name}.")
         if not is_backbone:
             options[part.model_type] = {name: kept[name] for name in kept.keys() - OF_THE_OLD_DATA} | given[

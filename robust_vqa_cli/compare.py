@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 from collections import Counter
+from contextlib import chdir
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from robust_vqa_cli.comparison.runs import (
 )
 from robust_vqa_cli.comparison.views import COMPOSITIONAL, IN_DISTRIBUTION, SHIFTED, choose_views, scored_splits
 from robust_vqa_cli.output import prepare_folder
+from robust_vqa_cli.recipes import with_recipe
 from robust_vqa_cli.run_arguments import METHODS, Arguments, parse_arguments
 from robust_vqa_cli.run_folder import write_json
 
@@ -71,7 +73,10 @@ def plan_runs(args: argparse.Namespace, flags: list[str]) -> dict[str, list[Argu
             "--push_to_hub, --overwrite_output_dir and --resume_from_checkpoint are for one run. Drop them."
         )
     methods = args.methods or ([given.run.method] if given.run.methods else list(METHODS))
-    seeds = args.seeds or ([given.training.seed] if "seed" in given.chosen else [0, 1, 2])
+    has_seed = any(flag.partition("=")[0] == "--seed" for flag in with_recipe(flags))
+    seeds = args.seeds or ([given.training.seed] if has_seed else [0, 1, 2])
+    if given.run.init_from and any("pdgh" in method for method in methods):
+        raise InputError("With --init_from, only one of PDGH and its baseline would start with trained answer heads.")
     # As `train` does, refuse an option that no run would use.
     used = "+".join(name for name in METHODS if any(name in method for method in methods))
     parse_arguments([*flags, f"--method={used}", f"--output_dir={args.output_dir / BASELINE}"])
@@ -143,18 +148,20 @@ def main(argv: list[str]) -> None:
         retrieves = any("mscg" in run.record for run in runs)
     else:
         planned = plan_runs(args, flags)
+        arms = {name: [] for name in planned}
         source, retrieves = planned[BASELINE][0].data, any("mscg" in name for name in planned)
     prepare_folder(folder, "--output_dir")
 
-    data = load_data(source, with_objects=retrieves)
+    with chdir(runs[0].home if args.runs and not flags else "."):
+        data = load_data(source, with_objects=retrieves)
     splits, priors = scored_splits(data), Priors(data)
     views = choose_views(data, splits, priors, args.shifted)
     table = Tabulator({view.split: splits[view.split] for view in views.values()}, views, priors)
     require_same_data(folder, data)
-    # A seed at a time, so that a method that cannot run says so early.
+    # A seed at a time, and the baseline last, so that a method that cannot run on this model or data says so early.
     for turn in zip(*planned.values(), strict=True):
-        for name, arguments in zip(planned, turn, strict=True):
-            arms.setdefault(name, []).append(finish_run(arguments, data))
+        for name, arguments in sorted(zip(planned, turn, strict=True), key=lambda pair: pair[0] == BASELINE):
+            arms[name].append(finish_run(arguments, data))
     question_only = None if args.no_question_only else question_only_run(arms[BASELINE][0], data, folder)
 
     results, page = build_report(arms, data, table, question_only)

@@ -34,3 +34,8 @@ def read_recipe(path: Path) -> list[str]:
         else:
             flags[name] = [] if value.tag.endswith(":null") else [f"--{name}={value.value}"]
     return [word for words in flags.values() for word in words]
+
+
+def with_recipe(argv: list[str]) -> list[str]:
+    """Put a leading recipe's flags in its place."""
+    return read_recipe(Path(argv[0])) + argv[1:] if argv and not argv[0].startswith("-") else argv

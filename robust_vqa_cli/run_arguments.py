@@ -21,7 +21,7 @@ from robust_vqa.errors import InputError
 from robust_vqa.training import VQATrainingArguments
 from robust_vqa.training.arguments import VLM_TRAINING_DEFAULTS
 from robust_vqa.training.targets import MAX_ANSWERS
-from robust_vqa_cli.recipes import read_recipe
+from robust_vqa_cli.recipes import with_recipe
 from robust_vqa_cli.saved_model import load_config
 
 BACKBONES: dict[str, type[VQAConfig]] = {"updn": UpDnConfig, "cfr": CFRConfig, "vlm": VLMConfig}
@@ -58,12 +58,10 @@ class Arguments:
     options: dict[str, dict[str, Any]]  # the config fields that were set, by component
     chosen: dict[str, Any]  # every flag that differs from its default
 
-    def record(self) -> dict[str, Any]:
-        """Everything that the run was given or assumed, without secrets."""
-        options = {
-            component: {name: item.default for name, item in COMPONENTS[component].options().items()} | values
-            for component, values in self.options.items()
-        }
+    def record(self, config: VQAConfig | None = None) -> dict[str, Any]:
+        """Everything that the run was given or assumed, without secrets. `config` is that of its model."""
+        parts = reversed(config.parts) if config else ()
+        options = {part.model_type: {name: getattr(part, name) for name in part.options()} for part in parts}
         sections = {"run": asdict(self.run), "data": asdict(self.data), **options, "training": self.training.to_dict()}
         return json.loads(json.dumps({"chosen": self.chosen, **sections}, default=str))
 
@@ -114,9 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def parse_arguments(argv: list[str], spare: Collection[str] = ()) -> Arguments:
     """Options of the methods in `spare` are dropped, and not refused, if the run does not use them."""
-    if argv and not argv[0].startswith("-"):
-        argv = read_recipe(Path(argv[0])) + argv[1:]
-    parser = build_parser()
+    argv, parser = with_recipe(argv), build_parser()
     if init_from := parser.parse_args(argv).init_from:
         backbone, *methods = (part.model_type for part in reversed(load_config(init_from, "init_from").parts))
         parser.set_defaults(backbone=backbone, method="+".join(methods) or "none")

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from robust_vqa.backbones.configuration_vqa import VQAConfig
 from robust_vqa.errors import InputError
 from robust_vqa.hardware import usable_cores
 from robust_vqa.training.checkpoints import CHECKPOINTS, checkpoint_step, last_complete_checkpoint, remove_checkpoint
@@ -74,7 +75,7 @@ def find_resume_point(arguments: Arguments) -> Path | None:
     )
 
 
-def start_run(arguments: Arguments, resume_point: Path | None) -> None:
+def start_run(arguments: Arguments, resume_point: Path | None, config: VQAConfig) -> None:
     """Record the run. Call it when every check has passed, since it clears an earlier run's results."""
     folder = Path(arguments.training.output_dir)
     if resume_point:
@@ -89,8 +90,9 @@ def start_run(arguments: Arguments, resume_point: Path | None) -> None:
         "device": torch.cuda.get_device_name(device)
         if device.type == "cuda"
         else f"{device.type} {platform.machine()}",
+        "working_folder": str(Path.cwd()),
         "cores": usable_cores(),
         "processes": arguments.training.world_size,
         **{package: version(package) for package in ("robust-vqa", "torch", "transformers")},
     }
-    write_json(folder / RECORD_NAME, {**arguments.record(), "environment": environment})
+    write_json(folder / RECORD_NAME, {**arguments.record(config), "environment": environment})

@@ -51,7 +51,7 @@ def train(arguments: Arguments, data: VQAData | None = None) -> None:
             trainer.require_resumable(resume_point)
         trainer.accelerator.wait_for_everyone()
         if trainer.is_world_process_zero():
-            start_run(arguments, resume_point)
+            start_run(arguments, resume_point, trainer.model.config)
         result = trainer.train(resume_from_checkpoint=str(resume_point) if resume_point else None)
         trainer.save_model(_internal_call=True)  # which does not push: a failed upload must not cost the results
         scores = score_held_out_splits(trainer, folder)

@@ -41,10 +41,8 @@ def refuse_remote_code(name: str, revision: str | None) -> None:
 
 
 def pin_base_model(config: VLMConfig) -> None:
-    """Record the base model so that a checkpoint finds the same weights later, from any working folder."""
-    if Path(config.model_name_or_path).is_dir():
-        config.model_name_or_path = str(Path(config.model_name_or_path).absolute())
-    else:
+    """Record the revision, so that a checkpoint finds the same weights later."""
+    if not Path(config.model_name_or_path).is_dir():
         snapshot = cached_file(config.model_name_or_path, CONFIG_NAME, revision=config.model_revision or "main")
         config.model_revision = Path(snapshot).parent.name
 

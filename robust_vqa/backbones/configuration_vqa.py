@@ -1,7 +1,9 @@
 """What every model's configuration has in common."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import Field, field, fields
+from pathlib import Path
 from typing import Any, ClassVar
 
 from transformers import CONFIG_MAPPING, PreTrainedConfig
@@ -9,6 +11,15 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig
 from robust_vqa.errors import InputError
 
 FORMAT_VERSION = 1
+NAMES_A_MODEL = re.compile(r".*name_or_path|vision_encoder|(text|label|keyword)_model|captioner")
+# What a published config says in place of a local path.
+LOCAL = "local"
+
+
+def pinned(name: str, value: Any) -> Any:
+    """Give a local model its full path, so that it cannot pass for a Hub name from another working folder."""
+    is_folder = value and NAMES_A_MODEL.fullmatch(name) and value != LOCAL and Path(value).is_dir()
+    return str(Path(value).absolute()) if is_folder else value
 
 
 def option(
@@ -50,6 +61,8 @@ class VQAConfig(PreTrainedConfig):
                 f"{FORMAT_VERSION}. Upgrade robust-vqa."
             )
         self.check_options({name: getattr(self, name) for name in self.options()})
+        for name in self.options():
+            setattr(self, name, pinned(name, getattr(self, name)))
         super().__post_init__(**kwargs)
 
     @classmethod

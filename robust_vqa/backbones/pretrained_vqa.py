@@ -20,6 +20,7 @@ from robust_vqa.hub.handler import EndpointHandler
 from robust_vqa.hub.publishing import push
 
 ENTRY_MODULE = "modeling_robust_vqa"
+OWN_CODE = ("robust_vqa.", "modeling_mscg.", "modeling_pdgh.", "transformers_modules.")
 AUTO_MODELS = ("AutoModel", "AutoModelForVisualQuestionAnswering")
 # Under the registered name, the task would demand `trust_remote_code` even where this package is installed.
 REMOTE_TASK = "robust-vqa-remote"
@@ -97,10 +98,11 @@ class VQAPreTrainedModel(PreTrainedModel):
 
         if kwargs.get("push_to_hub"):
             raise InputError("Call `push_to_hub(repo_id)`, which also uploads the processor, the code and the card.")
-        if is_main_process:
+        models = [own_class(module) for module in self.modules() if isinstance(module, VQAPreTrainedModel)]
+        # A user's subclass is saved without code: its module may be a script that holds anything.
+        if is_main_process and all(model.__module__.startswith(OWN_CODE) for model in models):
             folder = Path(save_directory)
             folder.mkdir(parents=True, exist_ok=True)
-            models = [own_class(module) for module in self.modules() if isinstance(module, VQAPreTrainedModel)]
             bundle_code([*models, type(self.config), RobustVQAPipeline, EndpointHandler], folder, ENTRY_MODULE)
             (folder / "requirements.txt").write_text("\n".join(requirements(self.config)) + "\n", encoding="ascii")
             pipeline = {

@@ -11,7 +11,7 @@ from robust_vqa.backbones.configuration_vqa import VQAConfig
 from robust_vqa.data.pictures import open_picture
 from robust_vqa.hub.answering import ask
 from robust_vqa.hub.card_basics import as_text, is_hub_name, metadata, title, usage
-from robust_vqa.hub.publishing import WIDGET_FOLDER, without_paths
+from robust_vqa.hub.publishing import WIDGET_FOLDER, changed_options
 
 TEMPLATE = Path(__file__).with_name("card_template.md")
 WIDGET_SIDE = 1024
@@ -44,15 +44,6 @@ def write_widget(folder: Path, model: Any, processor: Any, examples: Sequence[tu
     return entries
 
 
-def changed_options(config: VQAConfig) -> dict[str, Any]:
-    return {
-        name: getattr(part, name)
-        for part in reversed(config.parts)
-        for name, option in part.options().items()
-        if getattr(part, name) != option.default
-    }
-
-
 def render_card(
     config: VQAConfig,
     name: str,
@@ -61,9 +52,12 @@ def render_card(
     scores: Scores,
     widget: Sequence[Mapping[str, Any]] = (),
     recipe: str | None = None,
+    fingerprint: str | None = None,
 ) -> str:
     """`name` is where the model loads from, and `dataset` the data's public name if it has one."""
     more: dict[str, Any] = {"widget": list(widget)} if widget else {}
+    if fingerprint:
+        more["model_fingerprint"] = fingerprint
     if dataset and is_hub_name(dataset):
         more["datasets"] = [dataset]
     if scores:
@@ -81,7 +75,7 @@ def render_card(
             for figure, label in FIGURES.items()
         ]
         more |= {"model_name": title(config), "eval_results": results}
-    settings = without_paths(changed_options(config)) | dict(training)
+    settings = changed_options(config) | dict(training)
     examples = [
         {
             "src": entry["src"],

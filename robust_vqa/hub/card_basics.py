@@ -17,7 +17,7 @@ from transformers import pipeline
 vqa = pipeline(model={name}, trust_remote_code=True)
 print(vqa(image="{image}", question="What is in the picture?", top_k=3))
 ```"""
-USAGE_NAME = re.compile(r'(?<=^vqa = pipeline\(model=)".*"(?=, trust_remote_code)', re.MULTILINE)
+USAGE_NAME = re.compile(r'(?<=\bmodel=)"(?:[^"\\\n]|\\.)*"')
 
 
 def as_text(text: object) -> str:

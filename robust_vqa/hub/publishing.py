@@ -1,6 +1,8 @@
 """Share a checkpoint. It is written afresh into an empty folder, so nothing else of a run can leave with it."""
 
+import hashlib
 import json
+import logging
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -11,13 +13,14 @@ from typing import Any
 
 import torch
 from huggingface_hub import HfApi, ModelCard
-from safetensors import safe_open
 from transformers import AutoProcessor
-from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import cached_file
 
-from robust_vqa.backbones.configuration_vqa import VQAConfig
+from robust_vqa.backbones.configuration_vqa import LOCAL, NAMES_A_MODEL, VQAConfig
 from robust_vqa.errors import InputError
 from robust_vqa.hub.card_basics import is_hub_name, unscored_card, with_name
+
+logger = logging.getLogger(__name__)
 
 CARD_NAME = "README.md"
 WIDGET_FOLDER = "widget"
@@ -27,7 +30,6 @@ PUBLIC_FILES = (
     f"{WIDGET_FOLDER}/example-*.png",
 )
 WIDGET_PICTURE = re.compile(rf"{WIDGET_FOLDER}/example-\d+\.png")
-NAMES_A_MODEL = re.compile(r".*name_or_path|vision_encoder|(text|label|keyword)_model|captioner")
 USER_TEXT = ("id2label", "label2id")
 
 
@@ -40,7 +42,7 @@ def without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
         if not (value and isinstance(value, str)):
             return value
         local = key.endswith("_file") or (NAMES_A_MODEL.fullmatch(key) and not is_hub_name(value))
-        return "local" if local else value
+        return LOCAL if local else value
 
     return {key: public(key, value) for key, value in settings.items()}
 
@@ -53,26 +55,36 @@ def require_public_base(config: VQAConfig) -> None:
         )
 
 
-def is_as_saved(model: Any) -> bool:
-    """Whether a model's weights and options are still those of the checkpoint that it came from."""
-    name, where = model.origin
+def changed_options(config: VQAConfig) -> dict[str, Any]:
+    """The options that are not at their defaults, fit to be published."""
+    parts = reversed(config.parts)
+    options = {name: (getattr(part, name), option.default) for part in parts for name, option in part.options().items()}
+    return without_paths({name: value for name, (value, default) in options.items() if value != default})
 
-    def options(config: VQAConfig) -> list[Any]:
-        return [getattr(part, option) for part in config.parts for option in part.options()]
 
-    weights = cached_file(name, SAFE_WEIGHTS_NAME, _raise_exceptions_for_missing_entries=False, **where)
-    if not weights or options(model.config) != options(type(model.config).from_pretrained(name, **where)):
-        return False
-    state = model.state_dict()
-    with safe_open(weights, "pt") as saved:
-        return all(key in state and torch.equal(saved.get_tensor(key), state[key].cpu()) for key in saved.keys())  # noqa: SIM118
+def fingerprint(model: Any) -> str:
+    """Ties a card's scores to the weights and options that earned them. It hashes 16 bits, which is all FSDP shows."""
+    digest = hashlib.sha256(json.dumps(changed_options(model.config), sort_keys=True).encode())
+    for name, weight in sorted(model.named_parameters()):
+        if name not in model._keys_to_ignore_on_save:
+            digest.update(weight.detach().to("cpu", torch.bfloat16).flatten().view(torch.uint8).numpy())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def own_card(model: Any) -> str | None:
+    """The card of the checkpoint that a model came from, if it was written for the model as it is now."""
+    source, where = model.origin or (None, {})
+    path = source and cached_file(source, CARD_NAME, _raise_exceptions_for_missing_entries=False, **where)
+    card = Path(path).read_text(encoding="utf-8") if path else ""
+    return card if card and fingerprint(model) in card else None
 
 
 def write_public_card(model: Any, folder: Path, name: str) -> None:
     """Keep the checkpoint's card, and the pictures that it shows, only while its scores hold."""
     source, where = model.origin or (None, {})
-    path = source and cached_file(source, CARD_NAME, _raise_exceptions_for_missing_entries=False, **where)
-    card = with_name(Path(path).read_text(encoding="utf-8"), name) if path and is_as_saved(model) else None
+    card = with_name(own_card(model) or "", name)
+    if source and not card:
+        logger.warning(f"{source} has no card with this model's `model_fingerprint`, so one without scores is used.")
     for entry in (ModelCard(card).data.get("widget") or ()) if card else ():
         if WIDGET_PICTURE.fullmatch(picture := str(entry.get("src"))):
             (folder / WIDGET_FOLDER).mkdir(exist_ok=True)
@@ -95,6 +107,8 @@ def write_public_copy(model: Any, processor: Any, folder: Path, name: str) -> No
     require_public_base(model.config)
     with model.inference_state():
         model.save_pretrained(folder)
+    if not (folder / "handler.py").exists():
+        raise InputError("This model has a class from outside the package, whose code a checkpoint does not carry.")
     processor.save_pretrained(folder)
     for path in folder.glob("*config.json"):
         settings = without_paths(json.loads(path.read_text(encoding="utf-8")))

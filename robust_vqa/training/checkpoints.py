@@ -151,6 +151,11 @@ class ResumableTrainer(Trainer):
         self.accelerator.wait_for_everyone()
         flush_files(Path(output_dir), "*")
 
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from the last step's checkpoint, Trainer would take one more before it noticed.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
+
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         self.require_resumable(resume_from_checkpoint)
         super()._load_from_checkpoint(resume_from_checkpoint, model)

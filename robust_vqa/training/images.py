@@ -50,7 +50,7 @@ class ImageSource(Protocol):
 class Pictures:
     """The pictures of some splits, opened and processed on demand."""
 
-    def __init__(self, data: VQAData, splits: Sequence[str], processor: VQAProcessor) -> None:
+    def __init__(self, data: VQAData, splits: Sequence[str], processor: Any) -> None:
         self.splits = {name: data.splits[name] for name in splits}
         self.processor = processor
         paths = dict(iterate_columns(data.images, "image_id", "path"))

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from accelerate.utils import gather_object
 from transformers import Trainer
 
 from robust_vqa.data.schema import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.hub.card import Scores, render_card, write_widget
-from robust_vqa.hub.publishing import CARD_NAME, require_public_base, uploading
+from robust_vqa.hub.publishing import CARD_NAME, fingerprint, own_card, require_public_base, uploading
 from robust_vqa.metrics import is_labelled, score_predictions
 from robust_vqa.training.prediction import evaluating
 
@@ -50,18 +51,20 @@ class SharingTrainer(Trainer):
         with evaluating(self.model):
             if self.is_world_process_zero():
                 widget = write_widget(folder, self.model, self.processing_class, self.widget_examples)
-                card = render_card(self.model.config, str(folder), data.public_name, settings, scores, widget)
+                facts = self.model.config, str(folder), data.public_name, settings, scores, widget
+                card = render_card(*facts, fingerprint=fingerprint(self.model))
                 (folder / CARD_NAME).write_text(card, encoding="utf-8")
         self.model.origin = str(folder.absolute()), {}
 
     def push_to_hub(self, commit_message: str | None = "End of training", **options: Any) -> Any:
         """Save the model and its card, and upload what answering needs. `options` are those of the model's method."""
+        self.require_pushable()
         self.save_model(_internal_call=True)
-        self.create_model_card()
+        if not all(gather_object([own_card(self.model)])):  # One that still holds may have been edited.
+            self.create_model_card()
         return self.upload(commit_message=commit_message, **options)
 
     def upload(self, **options: Any) -> Any:
-        self.require_pushable()
         args = self.args
         settings = {"token": args.hub_token, "private": args.hub_private_repo, "revision": args.hub_revision}
         settings |= {name: value for name, value in options.items() if value is not None}

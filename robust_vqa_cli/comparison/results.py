@@ -94,6 +94,9 @@ class Tabulator:
                 sight = self.scorers[IN_DISTRIBUTION].difference(*sides)
                 uses_pictures = sight["measurable"] and sight["difference"] > 0
                 model["verdict"] = verdict(model["figures"], floors, uses_pictures, min(len(arm), len(baseline)))
+                chose_mix = arm[0].by_mix and "head_mix" not in model["settings"]
+                if chose_mix and self.views[BALANCED].split == "validation":
+                    model["verdict"] += " Its head mix was chosen on the in-distribution questions, which flatters it."
             if name in unequal:
                 model["verdict"] += f" It also differs from the baseline in {', '.join(unequal[name])}."
             models[name] = model

@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from datasets import Dataset
 from robust_vqa.data import VQAData
 from robust_vqa.errors import InputError
 from robust_vqa.training.checkpoints import table_digest
+from robust_vqa.training.images import Pictures
 from robust_vqa_cli.run_arguments import METHODS, Arguments, parse_arguments
 from robust_vqa_cli.run_folder import FINISHED_NAME, RECORD_NAME, changed_settings
 from robust_vqa_cli.train import train
@@ -44,6 +45,12 @@ class Run:
         return self.record["training"]["seed"]
 
     @property
+    def home(self) -> Path:
+        """The folder that its flags' paths are relative to."""
+        folder = Path(self.record["environment"].get("working_folder", "."))
+        return folder if folder.is_dir() else Path()
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What decides the model, beside the seed."""
         chosen = self.record["chosen"]
@@ -64,9 +71,13 @@ def blinded(data: VQAData) -> VQAData:
 
 
 def require_same_data(folder: Path, data: VQAData) -> None:
-    path, digest = folder / DIGEST_NAME, table_digest(data.splits["train"])
+    """Finished runs are reused, which is fair only if they learnt from what the others will."""
+    used = [split for split in ("train", "validation") if split in data.splits]
+    path, digest = folder / DIGEST_NAME, "" if data.region_features else json.dumps(Pictures(data, used, None).digests)
+    for split in used:
+        digest = table_digest(data.splits[split], digest)
     if any(folder.glob(f"*/{FINISHED_NAME}")) and path.exists() and path.read_text(encoding="ascii") != digest:
-        raise InputError(f"{folder} holds runs on other training questions. Choose another --output_dir.")
+        raise InputError(f"{folder} holds runs on other training questions or pictures. Choose another --output_dir.")
     path.write_text(digest, encoding="ascii")
 
 
@@ -99,10 +110,9 @@ def as_flags(settings: dict[str, Any]) -> list[str]:
 
 def question_only_run(baseline: Run, data: VQAData, folder: Path) -> Run:
     """The baseline's backbone and budget, without pictures."""
-    arguments = plan_run(
-        [*as_flags(baseline.settings), "--disable_tqdm=true"], "none", baseline.seed, folder / QUESTION_ONLY
-    )
-    return finish_run(arguments, blinded(data))
+    folder, flags = (folder / QUESTION_ONLY).absolute(), [*as_flags(baseline.settings), "--disable_tqdm=true"]
+    with chdir(baseline.home):
+        return finish_run(plan_run(flags, "none", baseline.seed, folder), blinded(data))
 
 
 def group_runs(runs: Sequence[Run]) -> Arms:
@@ -130,4 +140,6 @@ def unequal_settings(arms: Arms) -> dict[str, list[str]]:
     for name, (run, *_) in arms.items():
         flags = sorted((base.keys() | run.settings.keys()) - own)
         found[name] = [f"--{flag}" for flag in flags if base.get(flag) != run.settings.get(flag)]
+        processes = {each.record["environment"]["processes"] for each in (*arms[BASELINE], *arms[name])}
+        found[name] += ["the number of processes"] * (len(processes) > 1 and name != BASELINE)
     return {name: flags for name, flags in found.items() if flags}

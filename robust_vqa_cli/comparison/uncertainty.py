@@ -5,7 +5,7 @@ from statistics import fmean, stdev, variance
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 RESAMPLES = 2000
 RESAMPLES_AT_ONCE = 100
@@ -18,6 +18,15 @@ def numbered(keys: Sequence[Any]) -> np.ndarray:
 
 def summed(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> sparse.csr_array:
     return sparse.coo_array((values, (rows, columns))).tocsr()
+
+
+def seed_margin(sides: Sequence[Sequence[float]]) -> float:
+    """Half of Welch's 95% interval for a difference between the sides' means. A side of one seed adds nothing."""
+    errors = [(variance(side) / len(side), len(side) - 1) for side in sides if len(side) > 1]
+    if not (total := sum(error for error, _ in errors)):
+        return 0.0
+    freedom = total**2 / sum(error**2 / count for error, count in errors)
+    return float(stats.t.ppf(0.975, freedom) * total**0.5)
 
 
 class Scorer:
@@ -53,11 +62,10 @@ class Scorer:
         return {"accuracy": fmean(values), "spread": stdev(values) if len(values) > 1 else None, "runs": values}
 
     def difference(self, runs: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> dict[str, Any]:
-        """It is measurable if its interval excludes 0, and it is over twice its standard error across the seeds."""
+        """It is measurable if its interval excludes 0, and it is also more than the seeds alone would explain."""
         gained = np.mean(runs, axis=0) - np.mean(others, axis=0)
         value, (low, high) = self.accuracy(gained), self.interval(gained)
-        sides = [[self.accuracy(earned) for earned in side] for side in (runs, others) if len(side) > 1]
-        seed_error = sum(variance(side) / len(side) for side in sides) ** 0.5
+        margin = seed_margin([[self.accuracy(earned) for earned in side] for side in (runs, others)])
         # One image cannot be resampled.
-        measurable = (low > 1e-9 or high < -1e-9) and abs(value) > 2 * seed_error and self.sizes.shape[0] > 1
+        measurable = (low > 1e-9 or high < -1e-9) and abs(value) > margin and self.sizes.shape[0] > 1
         return {"difference": value, "interval": [low, high], "measurable": bool(measurable)}

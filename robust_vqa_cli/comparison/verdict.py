@@ -14,24 +14,25 @@ def verdict(figures: Figures, floors: Mapping[str, Figures], uses_pictures: bool
     higher = [title for title, change in changes.items() if change > 0]
     lower = [title for title, change in changes.items() if change < 0]
 
+    best = {title: max(floors, key=lambda name: floors[name][title]["accuracy"]) for title in higher}
+    beaten = {title: floors[name][title]["accuracy"] for title, name in best.items()}
+    beaten = {title: floor for title, floor in beaten.items() if floor >= figures[title]["accuracy"]}
+    # Another prior can raise shifted accuracy, and whatever else a floor reaches.
+    sees_better = any(title != SHIFTED and title not in beaten for title in higher)
+
     if not changes:
         sentences = ["No measurable difference from the baseline."]
     else:
-        only_shifted = higher == [SHIFTED]
-        opening = "It may only guess differently." if only_shifted else "It helps." if higher else "It hurts."
-        sentences = [
-            "It helps in some ways, and hurts in others." if higher and lower and not only_shifted else opening
-        ]
+        gain = "It helps in some ways, and hurts in others." if lower else "It helps."
+        sentences = [gain if sees_better else "It may only guess differently." if higher else "It hurts."]
         for word, titles in (("higher", higher), ("lower", lower)):
             if titles:
                 listed = ", ".join(f"{title} ({changes[title]:+.1f})" for title in titles)
                 sentences.append(f"Accuracy is {word}: {listed}.")
         if same := [title for title in main if title not in changes]:
             sentences.append(f"There is no measurable difference in: {', '.join(same)}.")
-    if SHIFTED in higher:
-        best = max(floors, key=lambda name: floors[name][SHIFTED]["accuracy"])
-        if (floor := floors[best][SHIFTED]["accuracy"]) >= figures[SHIFTED]["accuracy"]:
-            sentences.append(f"Under shift it does not beat a floor, {best} ({floor:.1f}).")
+    for title, floor in beaten.items():
+        sentences.append(f"Its {title} accuracy does not beat a floor, {best[title]} ({floor:.1f}).")
     if not uses_pictures:
         sentences.append("It does no measurably worse with the wrong pictures.")
     if seeds == 1:

@@ -104,6 +104,15 @@ def test_the_same_command_resumes_an_interrupted_run(run, refused, train, tmp_pa
     assert (tmp_path / "run/model.safetensors").read_bytes() == (tmp_path / "unbroken/model.safetensors").read_bytes()
 
 
+def test_a_run_stopped_after_its_last_step_takes_no_other(run, train, tmp_path):
+    flags = "--max_steps=5", "--save_minutes=1e-9", "--lr_scheduler_type=constant"
+    run(*train, *flags)
+    weights = (tmp_path / "run/model.safetensors").read_bytes()
+    (tmp_path / "run/train_results.json").unlink()
+    run(*train, *flags)
+    assert (tmp_path / "run/model.safetensors").read_bytes() == weights
+
+
 def test_a_run_is_not_resumed_on_other_training_data(run, refused, train, tmp_path, steps):
     flags = "--max_steps=6", "--save_minutes=1e-9"
     with pytest.raises(KeyboardInterrupt):

@@ -33,7 +33,16 @@ def test_it_trains_resumes_and_agrees_with_the_runs(run, refused, model_flags, c
     with pytest.raises(KeyboardInterrupt):
         run(*command)
     table = run(*command)
-    assert started == ["baseline-0", "mscg-0", "pdgh-0", "pdgh-0", "baseline-1", "mscg-1", "pdgh-1", "question-only"]
+    assert started == [
+        "mscg-0",
+        "pdgh-0",
+        "baseline-0",
+        "baseline-0",
+        "mscg-1",
+        "pdgh-1",
+        "baseline-1",
+        "question-only",
+    ]
     assert "mscg: No measurable difference" in table
 
     results = read(out / "comparison.json")
@@ -56,9 +65,9 @@ def test_it_trains_resumes_and_agrees_with_the_runs(run, refused, model_flags, c
     assert "belongs to mscg" in refused(*command, "--methods", "pdgh")
     assert "only in their seeds" in refused("compare", "--runs", *folders[:2], "--output_dir", out)
     assert "not a finished run" in refused("compare", "--runs", tmp_path, "--output_dir", out)
-    rows = tmp_path / "train.jsonl"
-    rows.write_text(rows.read_text().replace("green", "lime"))
-    assert "other training questions" in refused(*command)
+    assert "trained answer heads" in refused(*command, "--init_from", folders[0])
+    (tmp_path / "0.png").write_bytes((tmp_path / "1.png").read_bytes())
+    assert "other training questions or pictures" in refused(*command)
 
 
 @pytest.mark.parametrize("backbone", ["updn", "qwen3_vl"])

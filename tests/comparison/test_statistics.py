@@ -8,12 +8,13 @@ import pytest
 from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from modeling_pdgh.head_mix import harmless_mix
 from robust_vqa.data import VQAData
 from robust_vqa.metrics.breakdowns import answer_balanced
 from robust_vqa_cli.comparison.floors import Priors, shuffle_images
-from robust_vqa_cli.comparison.uncertainty import Scorer
+from robust_vqa_cli.comparison.uncertainty import Scorer, seed_margin
 from robust_vqa_cli.comparison.verdict import verdict
 from robust_vqa_cli.comparison.views import choose_views, scored_splits
 
@@ -48,8 +49,14 @@ def test_chance_is_seldom_measurable_and_a_planted_gain_is():
         return [(random.random(500) < accuracy).astype(float) for accuracy in accuracies]
 
     assert sum(scorer.difference(runs(0.6), runs(0.6))["measurable"] for _ in range(40)) <= 5
-    assert scorer.difference(runs(0.7, 0.7, 0.7), runs(0.6, 0.6, 0.6))["measurable"]
+    assert scorer.difference(runs(0.75, 0.75, 0.75), runs(0.6, 0.6, 0.6))["measurable"]
     assert not scorer.difference(runs(0.95, 0.5, 0.6), runs(0.6, 0.6, 0.6))["measurable"]  # one lucky seed
+
+
+def test_the_seeds_margin_is_welchs():
+    sides = [70.1, 72.5, 71.0], [64.0, 69.5]
+    low, high = stats.ttest_ind(*sides, equal_var=False).confidence_interval()
+    assert seed_margin(sides) == pytest.approx((high - low) / 2)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +64,7 @@ def test_chance_is_seldom_measurable_and_a_planted_gain_is():
     [
         ((0, 0, 0), "No measurable difference"),
         ((0, 0, 40), "only guess differently.*does not beat a floor, inverted prior"),
+        ((0, 2, 0), "only guess differently.*answer-balanced accuracy does not beat a floor"),
         ((0, 4, 4), "It helps\\. "),
         ((-3, 4, 0), "hurts in others"),
         ((-3, 0, 0), "It hurts.*lower: in-distribution \\(-3.0\\)"),
@@ -68,7 +76,8 @@ def test_the_verdict(changes, words):
         title: {"accuracy": 30 + change, "difference": change, "measurable": bool(change)}
         for title, change in zip(titles, changes, strict=True)
     }
-    assert re.search(words, verdict(figures, {"inverted prior": {"shifted": {"accuracy": 70}}}, True, 3))
+    floor = {title: {"accuracy": value} for title, value in zip(titles, (10, 33, 70), strict=True)}
+    assert re.search(words, verdict(figures, {"inverted prior": floor}, True, 3))
 
 
 @given(st.lists(st.tuples(st.integers(60, 66), st.integers(50, 60)), min_size=1, max_size=11))

@@ -106,4 +106,10 @@ def test_the_module_needs_only_what_a_checkpoint_can_carry():
     nodes = list(ast.walk(ast.parse(Path(pictures.__file__).read_text())))
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     imported |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    assert imported - sys.stdlib_module_names <= {"numpy", "PIL", "robust_vqa.errors"}
+    assert imported - sys.stdlib_module_names <= {
+        "collections.abc",
+        "numpy",
+        "PIL",
+        "robust_vqa.errors",
+        "robust_vqa.limits",
+    }

@@ -9,7 +9,7 @@ import pytest
 from datasets import Dataset
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageSequence
 from stand_in_hub import Repository
 from transformers import pipeline
 
@@ -51,6 +51,11 @@ def test_a_picture_is_encoded_once_and_bad_calls_are_named(saved, hub, tmp_path)
     pictures = [Image.open(tmp_path / f"{number % 3}.png").copy() for number in range(90)]
     assert len(list(vqa(Dataset.from_dict({"image": pictures, "question": QUESTIONS * 30})))) == 90
     assert sum(encoded) == 3
+
+    pictures[0].save(tmp_path / "frames.tiff", append_images=pictures[1:3])
+    with Image.open(tmp_path / "frames.tiff") as frames:  # PIL gives each frame as the same object.
+        streamed = list(vqa({"image": frame, "question": "What?"} for frame in ImageSequence.Iterator(frames)))
+    assert streamed == same(vqa(pictures[:3], "What?"))
 
     picture = pictures[0]
     for arguments, message in (

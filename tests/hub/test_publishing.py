@@ -1,10 +1,12 @@
 """What goes to the Hub, and that a stranger can use it."""
 
 import ast
+import contextlib
 import io
 import json
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from safetensors.torch import load_file
 from stand_in_hub import TOKEN
 from transformers import AutoModel, AutoProcessor, pipeline
 
+from robust_vqa.backbones import UpDnForVQA
+from robust_vqa.errors import InputError
 from robust_vqa.hub.publishing import write_public_copy
 
 ROOT = Path(__file__).parents[2]
@@ -131,3 +135,35 @@ def test_the_recipes_cards_are_current_and_claim_no_score():
         card = ModelCard.load(path := ROOT / f"model_cards/{name}.md")
         assert path.read_text() == script["recipe_card"](name), "Run python model_cards/render.py"
         assert card.data.base_model and not card.data.eval_results and "No weights are published" in card.text
+
+
+def test_a_card_goes_up_only_for_the_weights_it_scored_and_without_paths(saved, updn_options, tmp_path):
+    shutil.copytree(updn_options["text_model"], tmp_path / "secret/text")
+    with contextlib.chdir(tmp_path):
+        folder = saved("secret/run", "--text_model=secret/text")
+    card = folder / "README.md"
+    card.write_text(card.read_text().replace(", trust_remote_code", ", device=0, trust_remote_code") + "My own words.")
+
+    def public(name):
+        model, processor = AutoModel.from_pretrained(folder), AutoProcessor.from_pretrained(folder)
+        write_public_copy(model, processor, tmp_path / name, "org/name")
+        assert not [path for path in (tmp_path / name).iterdir() if b"secret" in path.read_bytes()]
+        return ModelCard.load(tmp_path / name / "README.md")
+
+    assert public("edited").text.endswith("My own words.")
+    model = AutoModel.from_pretrained(folder)
+    model.attention_weights.data.zero_()
+    model.save_pretrained(folder)
+    assert not public("changed").data.eval_results
+    card.write_text("# A card of an earlier release, on secret data")
+    assert "not been scored" in public("earlier").text
+
+
+def test_a_users_subclass_is_saved_without_its_script_and_is_not_published(saved, tmp_path):
+    class Mine(UpDnForVQA):
+        pass
+
+    model = Mine.from_pretrained(folder := saved("run"))
+    with pytest.raises(InputError, match="outside the package"):
+        write_public_copy(model, AutoProcessor.from_pretrained(folder), tmp_path / "public", "org/name")
+    assert not list(tmp_path.glob("public/*.py"))

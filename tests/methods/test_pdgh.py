@@ -186,7 +186,7 @@ def test_losses_and_gradients_stay_finite_on_degenerate_bf16_rows(rows):
 def pdgh(updn_options):
     torch.manual_seed(0)
     backbone, processor = build_updn(list("abcde"), dropout=0, **updn_options)
-    return PDGHForVQA.wrap(backbone, head_dropout=0, margin_noise=0, redundancy_size=4).train(), processor
+    return PDGHForVQA.wrap(backbone, head_mix=0.5, head_dropout=0, margin_noise=0, redundancy_size=4).train(), processor
 
 
 def training_batch(processor, labels, captioned):
@@ -233,6 +233,10 @@ def test_the_model_puts_the_terms_together_as_the_formulas_do(pdgh, progress, be
     for row, found in enumerate(outputs.logits.exp().tolist()):
         heads = softmax(unit(cosines[row])), softmax([z / 0.2 for z in unit(mlp[row])])
         assert found == close([(a + b) / 2 for a, b in zip(*heads, strict=True)])
+
+    model.config.prior_weight = 2
+    adjusted = [[z + 2 * math.log(f + 0.01) for z, f in zip(row, [0.5, 0.3, 0.2, 0, 0], strict=True)] for row in mlp]
+    assert model(**inputs).loss_terms["mlp"].item() == close(slow_cross_entropy(adjusted[:4], targets[:4]))
 
 
 @pytest.mark.parametrize("bf16", [False, True])

@@ -106,6 +106,7 @@ def test_a_vlm_checkpoint_holds_no_base_weight(make_trainer, tiny_vlm, tmp_path)
 
 def test_the_head_mix_can_be_changed_when_loading(make_trainer, tmp_path):
     model, _ = trained(make_trainer, tmp_path / "model", "updn", "pdgh")
+    model.config.head_mix = 0.5
     inputs = AutoProcessor.from_pretrained(tmp_path / "model")(picture(0), QUESTIONS)
     mlp, cosine = (AutoModel.from_pretrained(tmp_path / "model", head_mix=mix)(**inputs).logits for mix in (0.0, 1.0))
     assert not torch.allclose(mlp, cosine)

@@ -10,6 +10,8 @@ from transformers import TrainerCallback
 
 from modeling_mscg import RetrievalAugmentedVQA
 from modeling_pdgh import PDGHForVQA
+from modeling_pdgh.configuration_pdgh import HEAD_MIXES
+from modeling_pdgh.head_mix import harmless_mix
 from robust_vqa.backbones import build_updn, build_vlm
 from robust_vqa.errors import InputError
 from robust_vqa.metrics import score_predictions
@@ -130,15 +132,30 @@ def test_training_without_the_cache_gives_the_same_loss(make_trainer):
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
-def test_scores_are_calibrated_on_validation(make_trainer, scenes):
-    trainer = make_trainer("--method=pdgh", "--max_steps=30", "--learning_rate=1e-2")
+def test_the_head_mix_is_chosen_on_validation_unless_it_is_given(make_trainer):
+    flags = "--method=pdgh", "--max_steps=30", "--learning_rate=1e-2"
+    trainer, given = make_trainer(*flags), make_trainer(*flags, "--head_mix=0.25", "--max_steps=1")
+    for each in (trainer, given):
+        each.train()
+    chosen, scores = trainer.model.config.head_mix, {}
+    for mix in HEAD_MIXES:
+        trainer.model.config.head_mix = mix
+        scores[mix] = score_predictions(trainer.data, "validation", trainer.predict("validation"))
+    assert len({figures["balanced_accuracy"] for figures in scores.values()}) > 1
+    assert (chosen, given.model.config.head_mix) == (harmless_mix(scores), 0.25)
+
+
+@pytest.mark.parametrize(("method", "mix"), [("none", None), ("pdgh", 0.0), ("pdgh", 1.0)])
+def test_scores_are_calibrated_on_validation(make_trainer, scenes, method, mix):
+    trainer = make_trainer("--method", method, "--max_steps=30", "--learning_rate=1e-2")
     trainer.train()
     config = trainer.model.config
+    config.head_mix = mix
     rows = [row for row in scenes.splits["validation"] if row["answers"][0] in config.label2id]
     inputs = VQACollator(trainer.processing_class, trainer.held_out_images)(rows)
     logits, labels = trainer.model.eval()(**inputs).logits, [config.label2id[row["answers"][0]] for row in rows]
     colder, fitted, warmer = (
-        torch.nn.functional.cross_entropy(logits / (config.score_temperature * factor), torch.tensor(labels))
+        torch.nn.functional.cross_entropy(logits / (config.fitted_temperature * factor), torch.tensor(labels))
         for factor in (0.9, 1, 1.1)
     )
     assert fitted < min(colder, warmer)
