@@ -42,13 +42,13 @@ def build_app(models: Models) -> gr.Blocks:
     with gr.Blocks(title="robust-vqa", analytics_enabled=False, delete_cache=(UPLOAD_SECONDS, UPLOAD_SECONDS)) as app:
         outputs: list[Any] = []
         with gr.Row():
-            with gr.Column():
+            with gr.Column(min_width=240):
                 # Left as a file: Gradio's own conversion would clip 16-bit scans.
                 picture = gr.Image(type="filepath", image_mode=None, sources=["upload"], label="Picture", height=320)
                 question = gr.Textbox(label="Question", max_lines=1)
                 button = gr.Button("Ask", variant="primary")
             for label, (model, _) in models.items():
-                with gr.Column():
+                with gr.Column(min_width=240):
                     outputs.append(gr.Label(label=label, elem_classes="answers"))
                     caption = "Where it looked" if model.config.shares_images else "This model has no map of regions"
                     outputs.append(gr.Image(label=caption, format="png", interactive=False, buttons=[], height=260))

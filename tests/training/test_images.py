@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import picture
@@ -87,7 +88,8 @@ def test_a_truncated_shard_is_rebuilt(setup, tmp_path):
 def test_a_broken_picture_is_named_and_the_work_before_it_is_kept(setup):
     path = Path(setup.paths[setup.ids[-1]])
     whole = path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 2])
+    # Pictures are encoded in the order of their digests, and this one is to come last.
+    path.write_bytes(max((whole[:size] for size in range(100, len(whole) // 2)), key=xxhash.xxh3_128_hexdigest))
     for cache in (True, False):
         with pytest.raises(InputError, match=f"Question {setup.ids[-1]}-0 of the train split.*{path.name}"):
             setup.open(cache=cache)

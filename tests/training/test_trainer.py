@@ -145,7 +145,7 @@ def test_the_head_mix_is_chosen_on_validation_unless_it_is_given(make_trainer):
     assert (chosen, given.model.config.head_mix) == (harmless_mix(scores), 0.25)
 
 
-@pytest.mark.parametrize(("method", "mix"), [("none", None), ("pdgh", 0.0), ("pdgh", 1.0)])
+@pytest.mark.parametrize(("method", "mix"), [("none", None), ("pdgh", 0.0), ("pdgh", 0.7)])
 def test_scores_are_calibrated_on_validation(make_trainer, scenes, method, mix):
     trainer = make_trainer("--method", method, "--max_steps=30", "--learning_rate=1e-2")
     trainer.train()
