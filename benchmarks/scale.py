@@ -22,7 +22,13 @@ import psutil
 from generated import write_data
 
 MODEL = "--method=mscg+pdgh", "--hidden_size=64", "--redundancy_size=64", "--grid_size=6", "--num_train_epochs=1"
-BATCHES = "--per_device_train_batch_size=512", "--dataloader_num_workers=2", "--disable_tqdm=true"
+# The separation loss costs the same at any size of data, and at 3,129 answers would hide the rest.
+BATCHES = (
+    "--separation_weight=0",
+    "--per_device_train_batch_size=512",
+    "--dataloader_num_workers=2",
+    "--disable_tqdm=true",
+)
 
 
 def save_encoder(folder: Path) -> None:

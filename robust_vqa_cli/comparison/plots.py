@@ -49,7 +49,7 @@ def head_mix_plot(models: Models) -> str:
                     f"{at['head_mix']:g}", (at[IN_DISTRIBUTION], at[SHIFTED]), (5, 5), textcoords="offset points"
                 )
     axes.set(xlabel="In-distribution accuracy", ylabel="Shifted accuracy")
-    axes.legend()
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return rendered(figure)
 
 
