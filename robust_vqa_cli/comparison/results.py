@@ -90,9 +90,9 @@ class Tabulator:
             if arm[0].by_mix:
                 model |= {"head_mix": [run.head_mix for run in arm], "by_head_mix": self.head_mixes(arm)}
             if name != BASELINE:
+                # Each run is set against itself, so the seeds' spread does not come into it.
                 sides = (self.within(IN_DISTRIBUTION, side) for side in (earned, [run.shuffled for run in arm]))
-                sight = self.scorers[IN_DISTRIBUTION].difference(*sides)
-                uses_pictures = sight["measurable"] and sight["difference"] > 0
+                uses_pictures = self.scorers[IN_DISTRIBUTION].difference(*sides)["interval"][0] > 0
                 model["verdict"] = verdict(model["figures"], floors, uses_pictures, min(len(arm), len(baseline)))
                 chose_mix = arm[0].by_mix and "head_mix" not in model["settings"]
                 if chose_mix and self.views[BALANCED].split == "validation":
