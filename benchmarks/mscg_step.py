@@ -42,8 +42,8 @@ def fill_bank(trainer: VQATrainer) -> tuple[BankRefreshCallback, float]:
         return left, top, right, bottom
 
     regions = [RegionContext("", key, box()) for key in sorted(chance.choices(train.unique("image_id"), k=REGIONS))]
-    databases = {"word_database": lambda *_: words, "region_database": lambda *_: regions}
-    with mock.patch.multiple(bank, **databases), mock.patch.object(BankRefreshCallback, "refresh"):
+    databases = mock.patch.object(bank, "build_databases", return_value=(words, regions, None))
+    with databases, mock.patch.object(BankRefreshCallback, "refresh"):
         callback = BankRefreshCallback(trainer)
     return callback, timed(callback.refresh)[0]
 
