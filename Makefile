@@ -12,7 +12,7 @@ quickstart: $(VENV)/.installed
 	$(BIN)/robust-vqa compare examples/recipes/quickstart.yaml --methods mscg pdgh --seeds 0 --output_dir $(RUN)-comparison
 
 test: $(VENV)/.installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

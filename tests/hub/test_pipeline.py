@@ -52,7 +52,8 @@ def test_a_picture_is_encoded_once_and_bad_calls_are_named(saved, hub, tmp_path)
     assert len(list(vqa(Dataset.from_dict({"image": pictures, "question": QUESTIONS * 30})))) == 90
     assert sum(encoded) == 3
 
-    pictures[0].save(tmp_path / "frames.tiff", append_images=pictures[1:3])
+    first, *others = (picture.copy() for picture in pictures[:3])
+    first.save(tmp_path / "frames.tiff", append_images=others)
     with Image.open(tmp_path / "frames.tiff") as frames:  # PIL gives each frame as the same object.
         streamed = list(vqa({"image": frame, "question": "What?"} for frame in ImageSequence.Iterator(frames)))
     assert streamed == same(vqa(pictures[:3], "What?"))

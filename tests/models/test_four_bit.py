@@ -27,7 +27,9 @@ def logits(model, processor):
 )
 def test_training_and_reloading_in_four_bits(make_trainer, tmp_path, family, method):
     flags = "--load_in_4bit", "--activation_checkpointing", "--bf16=true", "--eval_strategy=steps", "--eval_steps=2"
-    trainer = make_trainer("--method", method, *FLAGS, *flags, backbone=family)
+    trainer = make_trainer(
+        "--method", method, *FLAGS, *flags, *["--head_mix=0.5"] * ("pdgh" in method), backbone=family
+    )
     model, processor = trainer.model, trainer.processing_class
     layers = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear)}
     language = {name for name in layers if name.endswith(".base_layer")}
