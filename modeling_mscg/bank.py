@@ -49,7 +49,7 @@ def box_weights(boxes: Tensor, grids: Tensor, regions: int) -> Tensor:
     # A box with no extent, or past the edge, still falls into the nearest cell.
     low = boxes[:, None, :2].clamp(0, 1 - 1e-4)
     high = boxes[:, None, 2:].clamp(max=1).maximum(low + 1e-4)
-    areas = (high.minimum(cells[..., 2:]) - low.maximum(cells[..., :2])).clamp(min=0).prod(-1)
+    areas = intersection(torch.cat([low, high], -1), cells)
     return areas / areas.sum(-1, keepdim=True)
 
 

@@ -62,9 +62,8 @@ def inherit_options(saved: VQAConfig, given: Options) -> Options:
             ):
                 raise InputError(f"--init_from has {name} {kept[name]!r}, which its weights depend on. Drop --{name}.")
         if not is_backbone:
-            options[part.model_type] = {name: kept[name] for name in kept.keys() - OF_THE_OLD_DATA} | given[
-                part.model_type
-            ]
+            inherited = {name: kept[name] for name in kept.keys() - OF_THE_OLD_DATA}
+            options[part.model_type] = inherited | given[part.model_type]
     return options
 
 
